@@ -1,0 +1,1 @@
+"""Jobs, tasks, links and messages: what every other package speaks."""

@@ -1,0 +1,23 @@
+"""All that a lead needs to carry on after a stop."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from covey.core.wire import Arrays
+
+Line = dict[str, Any]  # one round of a run's history
+
+
+@dataclass
+class Checkpoint:
+    round: int = 0
+    done: bool = False
+    arrays: dict[str, Arrays] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON
+
+
+class Store(Protocol):
+    checkpoint: Checkpoint  # the last one committed, or an empty one
+
+    def commit(self, line: Line) -> None:
+        """Keeps the checkpoint as it now stands, and the round's line, or neither."""

@@ -1,0 +1,193 @@
+"""A job: frozen, validated, hashed data. A TOML file and Python build the same value."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+Kind = Literal["number", "date", "category"]
+Problem = Literal["binary", "multiclass", "regression"]
+
+BUILT_IN_MODELS = ("linear", "mlp")
+SGD_ROUNDS = 100
+EXACT_ROUNDS = 1000
+PATIENCE = 15
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Reading(Section):
+    """How to read a file where the file itself leaves doubt."""
+
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+    missing: tuple[str, ...] = ("?", "NA", "N/A", "#N/A", "NaN", "NULL")
+    match_case: bool = False
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding; try 'utf-8' or 'cp1252'") from None
+        return name
+
+
+class Data(Reading):
+    files: tuple[str, ...] = Field(min_length=1)
+    target: str
+    site_column: str | None = None
+    ignore: tuple[str, ...] = ()
+    holdout: Share = 0.2
+    problem: Problem | None = None
+    classes: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    columns: dict[str, Kind] = Field(default_factory=dict)
+    categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+
+    @field_validator("files", "ignore", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return tuple(map(str, value)) if isinstance(value, list | tuple) else (str(value),)
+
+    @model_validator(mode="after")
+    def _classes_need_classification(self) -> Self:
+        if self.classes and self.problem == "regression":
+            raise ValueError("a regression has no classes; remove one of classes and problem")
+        return self
+
+
+class Model(Section):
+    kind: str = "linear"
+    hidden: tuple[Annotated[Count, Field(le=16384)], ...] = Field(default=(64, 64), max_length=64)
+    penalty: Annotated[float, Field(ge=0)] | None = None
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, kind: str) -> str:
+        if kind not in BUILT_IN_MODELS and not re.fullmatch(r"\w[\w.]*:\w+", kind):
+            raise ValueError(f"{kind!r} must be 'linear', 'mlp' or 'package.module:factory'")
+        return kind
+
+
+class Training(Section):
+    rounds: Count | None = None
+    cohort: Count | None = None
+    algorithm: Literal["exact", "fedavg"] | None = None
+    topology: Literal["star"] = "star"
+    epochs: Count = 1
+    batch: Count = 32
+    lr: Positive | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    weights: Literal["rows", "uniform"] | dict[str, Positive] = "rows"
+    patience: Count | None = None
+    start_from: str | None = None
+    deadline: Positive = 600.0  # seconds
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: object) -> str | None:
+        return None if path is None else str(path)
+
+
+class Privacy(Section):
+    aggregation: Literal["masked", "plain"] = "masked"
+    group: Annotated[int, Field(ge=2, le=1024)] = 128
+    min_nodes: Annotated[int, Field(ge=2)] = 3
+    colluders: Count | None = None
+    pairs: bool = True
+
+
+class Simulation(Section):
+    dropout: Share = 0.0
+    workers: Annotated[Count, Field(le=1024)] | None = None
+
+
+class Job(Section):
+    task: Literal["horizontal"] = "horizontal"
+    data: Data | None = None
+    model: Any = Model()  # a Model, or any torch.nn.Module
+    loss: Callable[..., Any] | None = None
+    training: Training = Training()
+    privacy: Privacy = Privacy()
+    simulation: Simulation = Simulation()
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _model_or_module(cls, model: Any) -> Any:
+        if hasattr(model, "state_dict"):  # asking torch would import it
+            return model
+        return Model.model_validate({"kind": model} if isinstance(model, str) else model)
+
+    @model_validator(mode="after")
+    def _settings_fit_the_algorithm(self) -> Self:
+        if self.exact and (self.kind != "linear" or self.loss):
+            raise ValueError("training.algorithm = 'exact' fits only the built-in linear model")
+        if not self.exact and isinstance(self.model, Model) and self.model.penalty is not None:
+            raise ValueError("model.penalty belongs to the exact linear solver; remove it")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.model.kind if isinstance(self.model, Model) else "module"
+
+    @property
+    def exact(self) -> bool:
+        if self.training.algorithm:
+            return self.training.algorithm == "exact"
+        return self.kind == "linear" and self.loss is None
+
+    @property
+    def rounds(self) -> int:
+        return self.training.rounds or (EXACT_ROUNDS if self.exact else SGD_ROUNDS)
+
+    @property
+    def cohort(self) -> int | None:
+        """Nodes a round, or None for all. The exact solver needs every row."""
+        return None if self.exact else self.training.cohort
+
+    @property
+    def patience(self) -> int | None:
+        """Rounds without a better loss before stopping. A stated number of rounds is all run."""
+        return self.training.patience or (
+            PATIENCE if self.data and not self.training.rounds else None
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting that shapes the result, as JSON. Files count by content, elsewhere."""
+        settings = self.model_dump(
+            mode="json",
+            exclude_defaults=True,  # so that a new setting leaves earlier runs resumable
+            exclude={
+                "model": True,
+                "loss": True,
+                "data": {"files"},
+                "training": {"start_from", "deadline"},
+                "simulation": {"workers"},
+            },
+        )
+        if isinstance(self.model, Model):
+            settings["model"] = self.model.model_dump(mode="json", exclude_defaults=True)
+        else:
+            settings["model"] = _name(self.model)
+        settings["loss"] = self.loss and _name(self.loss)
+        return {key: value for key, value in settings.items() if value}
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode()).digest()
+
+
+def _name(code: object) -> str:
+    """What a module or function is called, less addresses that change between processes."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(code))

@@ -1,0 +1,64 @@
+"""Reads a job from TOML, and words each mistake for the person who wrote it."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from covey.core.errors import UserError, suggest
+from covey.core.job import Data, Job, Model, Privacy, Section, Simulation, Training
+
+MAX_BYTES = 1 << 22
+SECTIONS: dict[str, type[Section]] = {
+    "data": Data,
+    "model": Model,
+    "training": Training,
+    "privacy": Privacy,
+    "simulation": Simulation,
+}
+KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+
+
+def load_job(path: Path) -> Job:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is over {MAX_BYTES >> 20} MB, too large to be a job file.")
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Cannot read the job {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save the job as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and paths need /."
+        ) from None
+    try:
+        return Job.model_validate({"data": {}} | settings)
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        by_key = {fault["loc"][:2]: _describe(fault) for fault in faults}
+        raise UserError("\n".join(f"{path}: {text}" for text in by_key.values())) from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    place = [str(step) for step in fault["loc"][:2]]
+    key = ".".join(place)
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"{key} is not a setting.{_hint(place)}"
+        case "missing":
+            return f'{key} is missing. Add a line {place[-1]} = "..." under [{place[0]}].'
+        case "value_error":
+            return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
+        case _ if key == "training.weights":
+            return f"{key} must be 'rows', 'uniform' or a table of positive numbers by site."
+        case _:
+            return f"{key} = {fault['input']!r} is not allowed. {fault['msg']}."
+
+
+def _hint(place: list[str]) -> str:
+    if elsewhere := [key for key in KEYS if key.endswith(f".{place[-1].casefold()}")]:
+        return f" Did you mean {elsewhere[0]!r}?"
+    known = list(SECTIONS[place[0]].model_fields) if len(place) > 1 else ["task", *SECTIONS]
+    return suggest(place[-1], known) or f" This version knows {', '.join(known)}."

@@ -1,0 +1,97 @@
+"""What a task's two sides exchange: the lead asks a query, and blocks of nodes contribute."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from covey.core.wire import Array, Arrays, Message
+
+TRAIN = "train"
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    name: str
+    round: int = 0
+    header: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+    @property
+    def sampled(self) -> bool:
+        """Only training may use a changing cohort.
+
+        Any other answer is the same each time, so two sums over different nodes would
+        give away their difference exactly.
+        """
+        return self.name == TRAIN
+
+    @cached_property
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for piece in Message(self.name, {str(self.round): self.header}, self.arrays).pieces():
+            digest.update(piece)
+        return digest.digest()
+
+
+@dataclass(frozen=True)
+class Block:
+    """k nodes that compute together. A real site is a block of one."""
+
+    nodes: Sequence[int]
+    shared_key: bytes | None = None  # known to every node and not to the coordinator
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """What a block puts into a sum. Integer parts are added as they are; others × weight."""
+
+    parts: Arrays  # each [k, ...]
+    weights: Array  # [k]
+
+    @classmethod
+    def stack(cls, answers: Sequence[Arrays], weights: Array | None = None) -> Self:
+        parts = {name: np.stack([answer[name] for answer in answers]) for name in answers[0]}
+        return cls(parts, np.ones(len(answers)) if weights is None else weights)
+
+    def row(self, index: int) -> "Contribution":
+        one = slice(index, index + 1)
+        return Contribution({n: part[one] for n, part in self.parts.items()}, self.weights[one])
+
+    @cached_property
+    def peaks(self) -> Array:
+        """[k, float parts]: each node's largest weighted entry; NaN where it has one."""
+        count = len(self.weights)
+        flat = [part.reshape(count, -1) for part in self.parts.values() if part.dtype.kind == "f"]
+        peaks = np.zeros((count, len(flat)))
+        with np.errstate(all="ignore"):
+            for column, values in enumerate(flat):
+                peaks[:, column] = np.maximum(values.max(1, initial=0), -values.min(1, initial=0))
+            peaks *= self.weights[:, None]
+        return peaks
+
+
+class Follower(Protocol):
+    """The nodes' side of a task. It does no I/O, and may be called from several threads."""
+
+    def blocks(self, query: Query, nodes: Sequence[int]) -> list[list[int]]:
+        """Splits nodes into blocks that fit in memory, the slowest first."""
+
+    def contribute(self, query: Query, block: Block) -> Contribution: ...
+
+
+class Watcher:
+    """Hears how a run is going, on the machine where it happens. This one ignores it."""
+
+    def notice(self, text: str) -> None:
+        """Something was left out or changed, and the user should know."""
+
+    def round(self, line: dict[str, Any], most: int) -> None:
+        """A round has ended, of at most `most`."""
+
+
+def chunks(nodes: Sequence[int], size: int) -> list[list[int]]:
+    return [list(nodes[start : start + size]) for start in range(0, len(nodes), size)]
