@@ -1,0 +1,1 @@
+"""Thin, hard-to-misuse wrappers over cryptographic libraries, and secret sharing."""
