@@ -1,0 +1,1 @@
+"""The sum: the only way that anything leaves a node."""

@@ -1,0 +1,113 @@
+"""One try at one group's sum, and the interface of the ways to hide it."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from covey.aggregate.encoding import Encoding, Ring, Scale
+from covey.aggregate.plan import Group, Manifest
+from covey.core.errors import ProtocolError
+from covey.core.link import Link
+from covey.core.task import Query
+from covey.core.wire import Message
+from covey.crypto.keys import digest
+
+SILENT = "it did not answer"
+
+
+class ShortfallError(Exception):
+    """The attempt cannot finish with the nodes that are left."""
+
+
+@dataclass
+class Attempt:
+    number: int
+    query: Query
+    group: Group
+    encoding: Encoding
+    # Why each node is out, and the nodes that the sum must count once that is fixed.
+    # The way of hiding updates both, and the next attempt starts from them.
+    absent: dict[int, str] = field(default_factory=dict)
+    counted: frozenset[int] | None = None
+
+    @property
+    def present(self) -> list[int]:
+        return [node for node in self.group.members if node not in self.absent]
+
+    def countable(self) -> frozenset[int]:
+        """Whom the sum would count if nobody else left."""
+        whole = self.group.whole(self.present)
+        counted = whole if self.counted is None else self.counted
+        if not counted <= whole or len(counted) < self.group.fewest:
+            raise ShortfallError
+        if len(self.present) < self.group.threshold:
+            raise ShortfallError
+        return counted
+
+    def opening(self, kind: str) -> Message:
+        query = self.query
+        header = {
+            "attempt": self.number,
+            "name": query.name,
+            "round": query.round,
+            "query": query.header,
+            "scales": self.encoding.scales,
+        }
+        return Message(kind, header, query.arrays)
+
+    def ask(
+        self, link: Link, requests: Mapping[int, Message], expect: str
+    ) -> Iterator[tuple[int, Message]]:
+        """Yields the replies of the expected kind. Every other node becomes absent."""
+        self.absent.update(dict.fromkeys(requests, SILENT))
+        for node, reply in link.exchange(requests):
+            if reply.kind == expect:
+                del self.absent[node]
+                yield node, reply
+            else:
+                self.absent[node] = str(reply.header.get("reason", SILENT))[:200]
+
+    def add_uploads(self, link: Link, requests: Mapping[int, Message]) -> Ring:
+        """A running sum of those who can be counted. An upload is held only until its mate's."""
+        total, waiting = self.encoding.zeros(), {}
+        unit_of = {node: unit for unit in self.group.units for node in unit}
+        for node, reply in self.ask(link, requests, "upload"):
+            try:
+                ring = self.encoding.received(reply)
+            except ProtocolError as error:
+                self.absent[node] = str(error)
+                continue
+            if self.counted is None or node in self.counted:
+                waiting[node] = ring
+            if all(mate in waiting for mate in unit_of[node]):
+                for mate in unit_of[node]:
+                    total += waiting.pop(mate)
+        return total
+
+    def context(self, manifest: Manifest) -> bytes:
+        version = sum_version(self.query, self.encoding.scales)
+        return sum_context(manifest, version, self.number, self.group)
+
+
+def sum_version(query: Query, scales: Mapping[str, Scale]) -> bytes:
+    return digest(query.digest, json.dumps(scales).encode())
+
+
+def sum_context(manifest: Manifest, version: bytes, number: int, group: Group) -> bytes:
+    """What every key, mask and signature of an attempt is bound to.
+
+    It covers the model, so nodes that were sent different models cannot be summed
+    (Pasquini et al. 2022, on eluding secure aggregation by model inconsistency).
+    """
+    return digest(manifest.digest, version, json.dumps([number, group.members]).encode())
+
+
+class Hider(Protocol):
+    def add(self, attempt: Attempt) -> Ring:
+        """The total over `attempt.counted`, which it sets. Raises ShortfallError."""
+
+    def share_key(self) -> Collection[int]:
+        """Gives the nodes one key that the coordinator lacks. Returns those it missed."""
+
+    def wait_for(self, nodes: Collection[int], seconds: float) -> bool: ...

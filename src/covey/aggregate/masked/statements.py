@@ -1,0 +1,51 @@
+"""What both sides of the masking protocol sign, derive and lay out alike."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from covey.crypto.identity import SIGNATURE_BYTES
+from covey.crypto.keys import KEY_BYTES, TAG_BYTES, KeyPair, derive, digest
+from covey.crypto.shamir import SHARE_BYTES
+
+ADVERT_BYTES = 3 * KEY_BYTES + SIGNATURE_BYTES
+SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
+
+
+class Advert(NamedTuple):
+    channel_key: bytes
+    mask_key: bytes
+    seed_hash: bytes
+    signature: bytes = b""
+
+    @classmethod
+    def parse(cls, row: bytes) -> Self:
+        return cls(row[:32], row[32:64], row[64:96], row[96:])
+
+    def statement(self, context: bytes) -> bytes:
+        return b"covey keys" + context + self.channel_key + self.mask_key + self.seed_hash
+
+
+def seed_hash(seed: bytes) -> bytes:
+    return digest(b"covey seed", seed)
+
+
+def counted_statement(view: bytes, counted: Collection[int]) -> bytes:
+    return b"covey counted" + digest(view, np.array(sorted(counted), "<i8").tobytes())
+
+
+def own_mask(seed: bytes, context: bytes) -> bytes:
+    return derive(seed, b"covey own mask" + context)
+
+
+def pair_masks(
+    node: int, keys: KeyPair, peers: dict[int, Advert], context: bytes
+) -> tuple[list[bytes], list[bytes]]:
+    """The seeds that `node` adds, and those that it subtracts."""
+    seeds = {
+        peer: keys.agree(advert.mask_key, b"covey pair mask" + context)
+        for peer, advert in peers.items()
+        if peer != node
+    }
+    return [seeds[p] for p in seeds if node < p], [seeds[p] for p in seeds if node > p]

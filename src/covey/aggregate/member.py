@@ -1,0 +1,63 @@
+"""A node as every way of hiding sees it, and how it takes up a request for a sum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from covey.aggregate.attempt import sum_context, sum_version
+from covey.aggregate.encoding import TOO_LARGE, Encoding, Ring, Scale, fit_to_sum
+from covey.aggregate.journal import Journal
+from covey.aggregate.plan import Group, Plan
+from covey.core.errors import ProtocolError, require
+from covey.core.task import Contribution, Query
+from covey.core.wire import Message
+from covey.crypto.identity import Identity
+
+Number = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+@dataclass
+class Member:
+    node: int
+    identity: Identity
+    plan: Plan
+    journal: Journal
+    contribute: Callable[[Query, bytes | None], Contribution]  # given the shared key
+    shared_key: bytes | None = None
+
+
+class _Opening(BaseModel):
+    attempt: Number
+    name: str
+    round: Number
+    query: dict[str, Any]
+    scales: dict[str, Scale]
+
+
+class Turn:
+    """A node's part in one attempt. It takes its group from the plan, not from the request."""
+
+    def __init__(self, member: Member, request: Message) -> None:
+        try:
+            opening = _Opening.model_validate(request.header)
+        except ValidationError:
+            raise ProtocolError("the request for a sum is malformed") from None
+        self.query = Query(opening.name, opening.round, opening.query, request.arrays)
+        mine = [group for group in member.plan.groups(self.query) if member.node in group.members]
+        require(mine, "this node is not in the round's cohort")
+        self.group: Group = mine[0]
+        member.journal.begin(opening.attempt)
+        self._contribution = member.contribute(self.query, member.shared_key)
+        require(fit_to_sum(self._contribution).all(), TOO_LARGE)
+        self._encoding = Encoding.requested(
+            self._contribution, opening.scales, len(self.group.members)
+        )
+        self.version = sum_version(self.query, opening.scales)
+        self.context = sum_context(member.plan.manifest, self.version, opening.attempt, self.group)
+
+    def encode(self) -> Ring:
+        ring = self._encoding.zeros()
+        self._encoding.add(ring, self._contribution)
+        return ring

@@ -1,0 +1,133 @@
+"""Who is summed with whom. Every party works this out alone, from the manifest.
+
+Nodes enter and leave sums in fixed pairs, because sums over changing cohorts form a linear
+system that would isolate one node (So et al. 2021, "Securing Secure Aggregation").
+"""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from covey.core.errors import UserError, listing, require
+from covey.core.job import Job
+from covey.core.task import Query
+
+Unit = tuple[int, ...]  # a pair, the one triple, or a single node where pairs are off
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What each site's operator approves. A node is known by its place in `names`."""
+
+    job: Job
+    names: tuple[str, ...]
+    randomness: bytes
+    public_keys: tuple[bytes, ...] = ()  # none where masks are skipped
+
+    @cached_property
+    def digest(self) -> bytes:
+        fields = [self.job.digest(), self.randomness, *self.public_keys]
+        return hashlib.sha256(json.dumps([self.names, [f.hex() for f in fields]]).encode()).digest()
+
+
+@dataclass(frozen=True)
+class Group:
+    units: tuple[Unit, ...]
+    colluders: int
+    threshold: int  # nodes whose signatures and shares unmask a sum
+    fewest: int  # nodes that a sum must count
+
+    @cached_property
+    def members(self) -> tuple[int, ...]:
+        return tuple(node for unit in self.units for node in unit)
+
+    def whole(self, present: Collection[int]) -> frozenset[int]:
+        """Those of `present` whose mates are present too."""
+        here = set(present)
+        return frozenset(node for unit in self.units if here.issuperset(unit) for node in unit)
+
+
+class Plan:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self._privacy = privacy = manifest.job.privacy
+        self._masked = privacy.aggregation == "masked"
+        if self._masked:
+            self._check_size()
+        order = self._shuffle("pairs", len(manifest.names))
+        self.units: list[Unit] = [(node,) for node in order]
+        if self._masked and privacy.pairs:
+            self.units = list(zip(order[::2], order[1::2], strict=False))
+            if len(order) % 2:
+                self.units[-1] += (order[-1],)
+        self.everyone = self._split(self.units)
+
+    def groups(self, query: Query) -> list[Group]:
+        if not query.sampled:
+            return self.everyone
+        job = self.manifest.job
+        require(1 <= query.round <= job.rounds, "the round is not one of the job's")
+        if job.cohort is None or job.cohort >= len(self.manifest.names):
+            return self.everyone
+        cohort, size = [], 0
+        for index in self._shuffle(f"round {query.round}", len(self.units)):
+            if size >= job.cohort:
+                break
+            cohort.append(self.units[index])
+            size += len(self.units[index])
+        return self._split(cohort)
+
+    def _shuffle(self, purpose: str, count: int) -> list[int]:
+        # A hash, since NumPy's shuffles may differ between the versions that sites run.
+        stream = hashlib.shake_256(self.manifest.randomness + purpose.encode())
+        order: list[int] = np.frombuffer(stream.digest(8 * count), "<u8").argsort().tolist()
+        return order
+
+    def _split(self, units: list[Unit]) -> list[Group]:
+        """The fewest groups that keep within `group`, of even size."""
+        most = self._privacy.group
+        units = sorted(units, key=len)  # dealing the triple last puts it in a small group
+        for count in range(-(-sum(map(len, units)) // most), len(units) + 1):
+            hands = [units[start::count] for start in range(count)]
+            if all(sum(map(len, hand)) <= most for hand in hands):
+                return [self._group(hand) for hand in hands]
+        raise UserError(f"privacy.group = {most} cannot hold a triple of sites. Raise it.")
+
+    def _group(self, units: list[Unit]) -> Group:
+        if not self._masked:
+            return Group(tuple(units), colluders=0, threshold=1, fewest=1)
+        privacy, size = self._privacy, sum(map(len, units))
+        colluders = privacy.colluders or max(1, size // 10)
+        honest = 1 if privacy.min_nodes == 2 else 2
+        fewest = max(privacy.min_nodes, colluders + honest)
+        if size < fewest:
+            raise UserError(
+                f"A group of {size} sites is too small: a sum needs {fewest}. Raise privacy.group "
+                "or training.cohort, or lower privacy.colluders or privacy.min_nodes."
+            )
+        return Group(tuple(units), colluders, (size + colluders) // 2 + 1, fewest)
+
+    def _check_size(self) -> None:
+        names, cohort = self.manifest.names, self.manifest.job.cohort
+        fewest = self._privacy.min_nodes
+        if len(names) == 1:
+            raise UserError(
+                f"There is one site, {names[0]!r}, and no other to hide it among. Give data.files "
+                "one file a site, or name the column that tells sites apart in data.site_column."
+            )
+        if len(names) == 2 and fewest == 3:
+            raise UserError(
+                f"There are two sites, {listing(names)}. Each could subtract its own update from "
+                "the sum and see the other's. Add a third site or, if both consent, set "
+                "min_nodes = 2 under [privacy]."
+            )
+        if len(names) < fewest:
+            raise UserError(f"privacy.min_nodes is {fewest}, but there are {len(names)} sites.")
+        if cohort is not None and cohort < fewest:
+            raise UserError(
+                f"training.cohort = {cohort} is too few to hide in. Raise it to at least {fewest}."
+            )

@@ -1,0 +1,95 @@
+"""How the coordinator picks each part's scale, from what earlier totals showed."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from covey.aggregate.encoding import (
+    LEVELS,
+    PROBE,
+    SIGNAL_SLOTS,
+    WHOLE,
+    Encoding,
+    Part,
+    Reading,
+    Scale,
+    node_limit,
+)
+
+TOLERANCE = 1e-5  # worst-case error of an update's total, over its largest entry
+# In 64 bits: the bits left free for growth, and the most that may turn out to be unused.
+SPARE = {"update": 12, "statistic": 1}
+WASTE = {"update": 24, "statistic": 5}
+
+# By part: the peak level, and the total's largest entry where it is known.
+Seen = dict[str, tuple[float, float | None]]
+
+
+def predict(parts: Mapping[str, Part], seen: Seen, nodes: int) -> Encoding:
+    """Scales with room to either side of the last total's, or a probe if there was none."""
+    if any(part.kind != "count" and name not in seen for name, part in parts.items()):
+        return Encoding(parts, dict.fromkeys(parts, PROBE), nodes)
+    scales = {}
+    for name, part in parts.items():
+        if part.kind == "count":
+            scales[name] = WHOLE
+            continue
+        peak, largest = seen[name]
+        finest = _finest(32, peak, nodes)
+        scales[name] = _wide(part, peak, nodes)
+        if _may_be_narrow(part) and (largest is None or peak == 0):
+            scales[name] = Scale(32, finest)
+        elif _may_be_narrow(part) and largest:
+            coarsest = math.floor(math.log2(2 * TOLERANCE * largest / nodes))
+            if coarsest > finest:
+                scales[name] = Scale(32, (finest + coarsest) // 2)
+    return Encoding(parts, scales, nodes)
+
+
+def review(
+    encoding: Encoding, readings: Mapping[str, Reading], counted: int, seen: Seen
+) -> Encoding | None:
+    """Records a total in `seen`. Returns the encoding to redo it with, if it is not good enough.
+
+    A part goes from a guess to the finest 32-bit scale and then to 64 bits, so three sums do.
+    """
+    nodes, better = encoding.nodes, {}
+    for name, part in encoding.parts.items():
+        if part.kind == "count":
+            continue
+        (values, peak, overflow), scale = readings[name], encoding.scales[name]
+        largest = None if overflow or scale == PROBE else float(np.abs(values).max(initial=0))
+        seen[name] = (peak, largest)
+        if largest is not None and (peak == 0 or _precise(part, scale, seen[name], nodes, counted)):
+            continue
+        finest = Scale(32, _finest(32, peak, nodes))
+        retry_narrow = scale.bits == 32 and (overflow or scale.exponent > finest.exponent)
+        better[name] = finest if retry_narrow else _wide(part, peak, nodes)
+    if encoding.probing:
+        return predict(encoding.parts, seen, nodes)
+    return Encoding(encoding.parts, {**encoding.scales, **better}, nodes) if better else None
+
+
+def _precise(
+    part: Part, scale: Scale, seen: tuple[float, float | None], nodes: int, counted: int
+) -> bool:
+    peak, largest = seen
+    if scale.bits == 64:
+        return scale.exponent <= _finest(64, peak, nodes) + WASTE[part.kind]
+    error = math.ldexp(counted / 2, scale.exponent)
+    return error <= TOLERANCE * ((largest or 0) - error)
+
+
+def _may_be_narrow(part: Part) -> bool:
+    # The total of a tiny tensor is often near zero by chance, and a redo costs far more.
+    return part.kind == "update" and math.prod(part.shape) > SIGNAL_SLOTS
+
+
+def _finest(bits: int, peak: float, nodes: int) -> int:
+    """The smallest exponent at which `peak` does not overflow."""
+    return math.ceil(math.log2(max(peak, LEVELS[1]) / node_limit(bits, nodes)))
+
+
+def _wide(part: Part, peak: float, nodes: int) -> Scale:
+    return Scale(64, _finest(64, peak, nodes) + SPARE[part.kind])
