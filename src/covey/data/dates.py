@@ -1,0 +1,66 @@
+"""Dates as people write them, as days since 1970. A time with an offset counts in UTC."""
+
+import polars as pl
+
+MICROSECONDS_A_DAY = 86_400e6
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+TIME = (
+    r"(?:[ t,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?"
+)
+NAME = rf"(?<month>{'|'.join(MONTHS)})[a-z]*\.?"
+YEAR = r"(?<year>\d{4}|\d\d)"
+SPELLINGS = (
+    r"(?<year>\d{4})[-/.年](?<month>\d\d?)[-/.月](?<day>\d\d?)日?",
+    rf"(?<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?{NAME},?[- /]?{YEAR}",
+    rf"{NAME} (?<day>\d\d?)(?:st|nd|rd|th)?,? {YEAR}",
+    r"(?<day>\d\d?)\.(?<month>\d\d?)\.(?<year>\d{4})",
+    r"(?<day>\d\d)\.(?<month>\d\d)\.(?<year>\d\d)",
+)
+DAY_FIRST = rf"(?<day>\d\d?)[-/](?<month>\d\d?)[-/]{YEAR}"
+MONTH_FIRST = rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{YEAR}"
+MAYBE = r"\d[-/.年]\d\d?[-/.月]\d|(?i:[a-z]{3}).*\d\d"
+
+
+def parse(texts: pl.Series, day_first: bool) -> pl.Series:
+    """Float64, null where a text is no date."""
+    text = pl.col("text").str.to_lowercase()
+    patterns = [f"^{date}{TIME}$" for date in (*SPELLINGS, DAY_FIRST if day_first else MONTH_FIRST)]
+    distinct = texts.drop_nulls().unique().to_frame("text")
+    days = [
+        distinct.filter(text.str.contains(pattern))
+        .with_columns(parts=text.str.extract_groups(pattern))
+        .unnest("parts")
+        .select("text", days=_days())
+        for pattern in patterns
+        if distinct.select(text.str.contains(pattern).any()).item()
+    ]
+    if not days:
+        return pl.Series([None] * len(texts), dtype=pl.Float64)
+    known = pl.concat(days).unique("text")
+    return texts.replace_strict(known["text"], known["days"], default=None, return_dtype=pl.Float64)
+
+
+def from_typed(cells: pl.Series) -> pl.Series:
+    return cells.dt.timestamp("us") / MICROSECONDS_A_DAY
+
+
+def _days() -> pl.Expr:
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64).fill_null(0)
+
+    year = pl.col("year").cast(pl.Int32)
+    century = pl.when(pl.col("year").str.len_chars() == 4).then(0).when(year < 69).then(2000)
+    month = pl.col("month").replace(MONTHS, [str(n) for n in range(1, 13)])
+    date = pl.format("{}-{}-{}", year + century.otherwise(1900), month, pl.col("day"))
+    hour = (
+        pl.when(pl.col("half").is_null())
+        .then(number("hour"))
+        .otherwise(number("hour") % 12 + 12 * (pl.col("half") == "pm"))
+    )
+    offset = (number("hours") * 60 + number("minutes")) * (
+        pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    )
+    seconds = (hour * 60 + number("minute") - offset) * 60 + number("second")
+    midnight = date.str.to_date("%Y-%m-%d", strict=False).dt.timestamp("us")
+    return (midnight + seconds * 1e6) / MICROSECONDS_A_DAY

@@ -1,0 +1,83 @@
+"""The schema that sites agree, and how it turns any table into the same matrix."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from covey.core.job import Kind, Problem, Reading, Section
+from covey.core.wire import Array
+from covey.data.column import Column
+from covey.data.table import Table
+from covey.data.text import category_key, column_key
+
+MISSING, UNKNOWN = -1, -2
+
+
+class Feature(Section):
+    name: str
+    kind: Kind
+    mean: float = 0.0
+    std: float = 1.0
+    categories: tuple[str, ...] = ()
+    flags_missing: bool = False  # an extra input is 1 where the value is missing
+    optional: bool = False  # some site lacks the column
+
+    @property
+    def inputs(self) -> list[str]:
+        levels = [f"{self.name}={category}" for category in self.categories]
+        own = levels if self.kind == "category" else [self.name]
+        return own + [f"{self.name} is missing"] * self.flags_missing
+
+
+class Target(Section):
+    name: str
+    problem: Problem
+    classes: tuple[str, ...] = ()
+    mean: float = 0.0
+    std: float = 1.0
+
+
+class Schema(Section):
+    features: tuple[Feature, ...]
+    target: Target
+    reading: Reading
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for feature in self.features for name in feature.inputs]
+
+    def encode(self, table: Table, dtype: DTypeLike) -> Array:
+        """[rows, inputs]. A missing number is the mean; a rare or new category is all zeros."""
+        matrix, start = np.zeros((len(table), len(self.inputs)), dtype), 0
+        for feature in self.features:
+            column = table.columns.get(column_key(feature.name))
+            if column is None:
+                missing = np.ones(len(table), bool)
+            elif feature.kind == "category":
+                codes = look_up(column, feature.categories, self.reading.match_case)
+                missing, known = codes == MISSING, np.flatnonzero(codes >= 0)
+                matrix[known, start + codes[known]] = 1
+            else:
+                values = column.values(feature.kind)
+                missing = np.isnan(values)
+                matrix[:, start] = np.where(missing, 0, (values - feature.mean) / feature.std)
+            start += len(feature.inputs)
+            if feature.flags_missing:
+                matrix[:, start - 1] = missing
+        return matrix
+
+    def labels(self, table: Table, dtype: DTypeLike) -> Array:
+        """Class numbers, or the standardised target as [rows, 1]."""
+        column, target = table.columns[column_key(self.target.name)], self.target
+        if target.classes:
+            return look_up(column, target.classes, self.reading.match_case)
+        return ((column.values("number") - target.mean) / target.std).astype(dtype)[:, None]
+
+
+def look_up(column: Column, categories: Sequence[str], match_case: bool) -> Array:
+    """Each cell's index in `categories`, or MISSING or UNKNOWN."""
+    index = {category_key(text, match_case): place for place, text in enumerate(categories)}
+    spellings, codes = column.texts
+    places = [index.get(category_key(text, match_case), UNKNOWN) for text in spellings]
+    return np.array([*places, MISSING], np.int64)[codes]

@@ -1,0 +1,153 @@
+"""Loads each site's labelled rows, from a file a site or from a site column, and holds some out."""
+
+import glob
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from covey.core.errors import UserError, listing, suggest
+from covey.core.job import Data
+from covey.core.wire import Array
+from covey.data.table import Table, read_table
+from covey.data.text import category_key, column_key, natural_order
+
+Notice = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    table: Table  # labelled rows only
+    held_out: Array  # [rows] of bool
+    unlabelled: int
+
+
+def find_files(data: Data, folder: Path) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for pattern in data.files:
+        literal = folder / Path(pattern).expanduser()
+        # The ending matches in either case, so that a site saved as .CSV is not passed over.
+        stem, dot, ending = pattern.rpartition(".")
+        if dot and ending.isalpha():
+            pattern = stem + dot + "".join(f"[{c.lower()}{c.upper()}]" for c in ending)
+        matches = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+        paths = [literal] if literal.is_file() else sorted(folder / match for match in matches)
+        paths = [path for path in paths if path.is_file() and not path.name.startswith("~$")]
+        if not paths:
+            raise UserError(
+                f"data.files: no file matches {literal}. Paths are relative to the job file; "
+                'for a folder, write "folder/*.csv".'
+            )
+        found |= {path.resolve(): path for path in paths}
+    return list(found.values())
+
+
+def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> list[Site]:
+    """Sites in order of name. One with no labelled row is left out."""
+    tables: dict[str, Table] = {}
+    for path, name in zip(paths, _site_names(paths), strict=True):
+        table = _read(data, path, notice)
+        for site, rows in _split(table, data) if data.site_column else [(name, table)]:
+            if site in tables:
+                raise UserError(
+                    f"Site {site!r} is in both {tables[site].source} and {path}. "
+                    "Give each site one file, with a name of its own."
+                )
+            tables[site] = rows
+    _check_named_columns(data, list(tables.values()))
+    sites = []
+    for name in sorted(tables, key=lambda name: (natural_order(name.casefold()), name)):
+        table = tables[name]
+        labelled = np.flatnonzero(_labelled(table, data))
+        if len(labelled):
+            kept = table if len(labelled) == len(table) else table.take(labelled)
+            held_out = _hold_out(name, len(kept), data.holdout, seed)
+            sites.append(Site(name, kept, held_out, len(table) - len(kept)))
+        else:
+            notice(f"Site {name!r} has no row with a value in {data.target!r}, and is left out.")
+    if not sites:
+        raise UserError(f"No row has a value in {data.target!r}. Check data.target and the files.")
+    return sites
+
+
+def _site_names(paths: Sequence[Path]) -> list[str]:
+    """A file's name, or its folder's where every site calls its file the same."""
+    stems = [path.stem for path in paths]
+    return [p.resolve().parent.name for p in paths] if len(set(stems)) == 1 < len(stems) else stems
+
+
+def _read(data: Data, path: Path, notice: Notice) -> Table:
+    roles = {data.target: "data.target"}
+    as_text = [name for name, kind in data.columns.items() if kind == "category"]
+    if data.site_column:
+        roles[data.site_column] = "data.site_column"
+        as_text.append(data.site_column)
+    needed = set(map(column_key, roles))
+    if len(needed) < len(roles) or data.target == data.site_column:
+        raise UserError("data.target and data.site_column name the same column. Change one.")
+    ignored = set(map(column_key, data.ignore)) - needed
+    table = read_table(
+        path,
+        needed | ignored,
+        data,
+        notice,
+        wanted=lambda key: key not in ignored,
+        as_text=set(map(column_key, [*as_text, *data.categories])),
+    )
+    for name, role in roles.items():
+        table.require(name, role)
+    if not len(table):
+        notice(f"{path} has a header and no rows.")
+    return table
+
+
+def _split(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
+    """Rows with no site form one of their own, so that none is lost."""
+    key = column_key(data.site_column or "")
+    spellings, codes = table.columns[key].texts
+    keys = [category_key(text, data.match_case) for text in spellings]
+    names: dict[str, str] = {}
+    for _, text, site in sorted(zip(-np.bincount(codes + 1)[1:], spellings, keys, strict=True)):
+        names.setdefault(site, site if site.isdigit() else text)
+    sites, places = np.unique([*(names[site] for site in keys), "(missing)"], return_inverse=True)
+    order = np.argsort(places[codes], kind="stable")
+    rest = Table(
+        table.source,
+        table.rows,
+        {other: column for other, column in table.columns.items() if other != key},
+        table.skipped,
+    )
+    ends = np.cumsum(np.bincount(places[codes], minlength=len(sites)))
+    for site, rows in zip(sites.tolist(), np.split(order, ends[:-1]), strict=True):
+        if len(rows):
+            yield site, rest.take(rows, f"{table.source} (site {site!r})")
+
+
+def _labelled(table: Table, data: Data) -> Array:
+    target = table.columns[column_key(data.target)]
+    if target.kind == "number" and not data.classes:
+        return ~np.isnan(target.values("number"))
+    return target.cells.is_not_null().to_numpy()
+
+
+def _hold_out(name: str, rows: int, share: float, seed: int) -> Array:
+    site = int.from_bytes(hashlib.sha256(name.casefold().encode()).digest())
+    order = np.random.default_rng([seed, site]).permutation(rows)
+    return np.asarray(order < min(round(share * rows), rows - 1))
+
+
+def _check_named_columns(data: Data, tables: Sequence[Table]) -> None:
+    """A misspelt `ignore` would quietly train on the column that it was meant to keep out."""
+    names = Counter(
+        name for t in tables for name in (*t.skipped, *(c.name for c in t.columns.values()))
+    )
+    keys = {column_key(name) for name in (*names, data.site_column or "")}
+    for setting in ("ignore", "columns", "categories"):
+        for name in getattr(data, setting):
+            if column_key(name) not in keys:
+                hint = suggest(name, names) or f" The columns are {listing(list(names), 20)}."
+                raise UserError(f"data.{setting} names {name!r}, which no site has.{hint}")
