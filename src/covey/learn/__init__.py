@@ -1,0 +1,1 @@
+"""What a node computes: local training, derivatives and counts for metrics."""

@@ -1,0 +1,86 @@
+"""Trains one node after another. It runs any module, and the other engines must agree with it."""
+
+import copy
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from covey.core.errors import UserError
+from covey.learn.local import Loss, Node, Trained, Work
+from covey.learn.modules import Tensors, difference, travelling, widen
+from covey.learn.stand_ins import StandIns
+
+_GLOBAL_GENERATOR = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a trial run showed about a module."""
+
+    stand_ins: bool = True  # it uses dropout or BatchNorm
+    random: bool = False  # it draws from PyTorch's one global generator in some other way
+    channels_last: bool = False  # it gives the same result in the layout that convolves faster
+
+
+class Looped:
+    def __init__(self, module: nn.Module, loss: Loss, traits: Traits) -> None:
+        self.module, self._loss, self._traits = copy.deepcopy(module).train(), loss, traits
+        if traits.channels_last:
+            self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._buffers = dict(module.named_buffers())
+        self.used_stand_ins = False
+
+    def train(self, start: Tensors, nodes: Sequence[Node], work: Work) -> Trained:
+        updates = {
+            name: torch.empty(len(nodes), *tensor.shape, dtype=widen(tensor[None][:0]).dtype)
+            for name, tensor in start.items()
+        }
+        losses = torch.empty(len(nodes), 2, dtype=torch.float64)
+        for row, node in enumerate(nodes):
+            for name, buffer in self.module.named_buffers():  # nothing passes from node to node
+                buffer.copy_(self._buffers[name])
+            for name, tensor in travelling(self.module).items():
+                tensor.detach().copy_(start[name])
+            with _seeded(node.rng) if self._traits.random else nullcontext():
+                seen = self._descend(node, work)
+            losses[row, 0], losses[row, 1] = seen[0], sum(seen) / len(seen)
+            for name, tensor in travelling(self.module).items():
+                if tensor.requires_grad:
+                    torch.sub(widen(tensor), widen(start[name]), out=updates[name][row])
+                else:
+                    updates[name][row] = difference(tensor, start[name])
+        return Trained(updates, losses)
+
+    def _descend(self, node: Node, work: Work) -> list[float]:
+        parameters = [p for p in self.module.parameters() if p.requires_grad]
+        stand_ins, losses = StandIns([node.rng]), []
+        mode: AbstractContextManager[object] = (
+            stand_ins if self._traits.stand_ins else nullcontext()
+        )
+        for _ in range(work.epochs):
+            for rows in torch.from_numpy(work.shuffle(node)).split(work.batch):
+                x, y = node.x.index_select(0, rows), node.y.index_select(0, rows)
+                with mode:
+                    outputs = self.module(x)
+                loss = self._loss(outputs, y)
+                if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+                    raise UserError("The loss must return a tensor of one number, such as a mean.")
+                gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+                for parameter, gradient in zip(parameters, gradients, strict=True):
+                    if gradient is not None:
+                        parameter.detach().add_(gradient, alpha=-work.lr)
+                losses.append(loss.item())
+        self.used_stand_ins |= stand_ins.used
+        return losses
+
+
+@contextmanager
+def _seeded(rng: np.random.Generator) -> Iterator[None]:
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        yield

@@ -1,0 +1,55 @@
+"""Which of a module's tensors travel, and how they pass to and from NumPy.
+
+Trainable parameters and saved buffers travel, by name; tied ones once. Outside the module they
+are float32 or wider, so half precision never rounds a sum and counters can be averaged.
+"""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from covey.core.errors import UserError
+from covey.core.wire import Arrays
+
+Tensors = dict[str, Tensor]
+
+
+def travelling(module: nn.Module) -> Tensors:
+    saved = module.state_dict(keep_vars=True)
+    parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    return parameters | {name: b for name, b in module.named_buffers() if name in saved}
+
+
+def widen(tensor: Tensor) -> Tensor:
+    narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.detach().to(torch.float32 if narrow else torch.float64)
+
+
+def read_weights(module: nn.Module) -> Arrays:
+    return {name: widen(tensor).numpy().copy() for name, tensor in travelling(module).items()}
+
+
+def write_weights(module: nn.Module, weights: Arrays) -> None:
+    """An integer buffer, such as BatchNorm's count of batches, takes the nearest whole value."""
+    for name, tensor in travelling(module).items():
+        values = torch.as_tensor(weights[name])
+        tensor.detach().copy_(values if tensor.is_floating_point() else values.round())
+
+
+def adopt(module: nn.Module) -> nn.Module:
+    """A checked copy on the CPU. The user's own module is never changed."""
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise UserError("The model has lazy layers. Call it on one batch before the job.")
+    module = copy.deepcopy(module).cpu()
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise UserError("The model has no trainable parameter. Unfreeze a layer.")
+    if any(tensor.is_complex() for tensor in travelling(module).values()):
+        raise UserError("The model has complex tensors. Store them with torch.view_as_real.")
+    return module
+
+
+def difference(trained: Tensor, start: Tensor) -> Tensor:
+    """A buffer may hold -inf, as attention masks do, and inf − inf is NaN."""
+    trained, start = widen(trained), widen(start)
+    return torch.where(trained == start, 0, trained - start)

@@ -1,0 +1,63 @@
+"""Scores a module on a test set that the coordinator holds."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from covey.core.errors import DivergedError, UserError
+from covey.core.wire import Arrays
+from covey.learn import metrics
+from covey.learn.local import Loss
+from covey.learn.modules import write_weights
+
+ROWS = 1024  # scored at a time
+
+
+class Scorer:
+    def __init__(self, module: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> None:
+        if not (x.isfinite().all() and y.isfinite().all()):
+            raise UserError("The test set holds NaN or infinity. Remove or fill those rows.")
+        self._module, self._loss, self._x, self._y = copy.deepcopy(module).eval(), loss, x, y
+        self._binary = isinstance(loss, nn.BCEWithLogitsLoss | nn.BCELoss) or loss in (
+            functional.binary_cross_entropy_with_logits,
+            functional.binary_cross_entropy,
+        )
+        self._probabilities = (
+            isinstance(loss, nn.BCELoss) or loss is functional.binary_cross_entropy
+        )
+        self._centre = y.double().mean()
+
+    @torch.no_grad()
+    def __call__(self, weights: Arrays, round: int) -> dict[str, float]:
+        write_weights(self._module, weights)
+        loss, counts = 0.0, Arrays()
+        for x, y in zip(self._x.split(ROWS), self._y.split(ROWS), strict=True):
+            outputs = self._module(x)
+            loss += float(self._loss(outputs, y)) * len(y) / len(self._y)
+            if not math.isfinite(loss):
+                raise DivergedError("The test loss is not finite.")
+            if isinstance(outputs, Tensor):
+                counts = {
+                    k: counts.get(k, 0) + v for k, v in self._count(outputs.double(), y).items()
+                }
+        return (metrics.scores(counts) if counts else {}) | {"loss": loss}
+
+    def _count(self, outputs: Tensor, y: Tensor) -> Arrays:
+        """Nothing, for outputs that are neither class scores nor shaped like the target."""
+        if self._binary:
+            logits = outputs.logit(1e-12) if self._probabilities else outputs
+            return metrics.class_counts(
+                logits.reshape(-1, 1).numpy(), (y > 0.5).long().ravel().numpy()
+            )
+        if outputs.numel() == y.numel():
+            pair = ((t.double() - self._centre).ravel().numpy() for t in (outputs, y))
+            return metrics.error_counts(*pair)
+        if y.is_floating_point() or outputs.dim() != y.dim() + 1:
+            return {}
+        classes_second = outputs.shape[2:] == y.shape[1:]
+        logits = (outputs.movedim(1, -1) if classes_second else outputs).flatten(0, -2)
+        scored = (y.ravel() >= 0) & (y.ravel() < logits.shape[1])  # the rest are padding
+        return metrics.class_counts(logits[scored].numpy(), y.ravel()[scored].numpy())

@@ -1,0 +1,107 @@
+"""Local training for blocks of nodes. A real site is a block of one."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from covey.core.errors import UserError, require
+from covey.core.job import Training
+from covey.core.task import Query
+from covey.core.wire import Arrays
+from covey.learn.engines import choose_engine
+from covey.learn.local import Loss, Node, Work
+from covey.learn.losses import plain
+from covey.learn.modules import Tensors, travelling
+
+BLOCK_VALUES = 1_500_000  # that a block's step touches; more would leave the cache
+BLOCK_DATA = 16_000_000  # values of shuffled rows that a block holds
+MIN_BLOCK = 8  # nodes; below this, two blocks cost more in overhead than a second core saves
+
+
+class Trainer:
+    def __init__(
+        self,
+        module: nn.Module,
+        loss: Loss,
+        data: Sequence[tuple[Tensor, Tensor]],
+        training: Training,
+    ) -> None:
+        self._data, self._training = data, training
+        self.rows = np.array([len(y) for _, y in data])
+        self._tensors = travelling(module)
+        self._batch_norm = any(
+            isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules()
+        )
+        if self._batch_norm and training.batch == 1:
+            raise UserError("BatchNorm cannot train on single rows. Raise training.batch.")
+        filled = [node for node in data if len(node[1])]
+        self._row_values = filled[0][0][0].numel() + filled[0][1][0].numel()
+        self._cores = torch.get_num_threads()
+        self.choice = choose_engine(module, plain(loss), filled, training.batch)
+        self._threads = self._cores
+        self._local = threading.local()
+
+    def blocks(self, nodes: Sequence[int]) -> list[list[int]]:
+        """Nodes of like size together, in an even number of blocks so that cores share them."""
+        ranked = sorted(nodes, key=lambda node: -self.rows[node])
+        if self.choice.name == "loop":
+            size = max(1, min(BLOCK_VALUES // self.choice.step_values, len(nodes) // 16))
+        else:
+            count = -(-len(nodes) * self.choice.step_values // BLOCK_VALUES)
+            count += count % 2 * (len(nodes) >= 2 * MIN_BLOCK)
+            size = -(-len(nodes) // count)
+        blocks: list[list[int]] = []
+        room = 0
+        for node in ranked:
+            if blocks and len(blocks[-1]) < room:
+                blocks[-1].append(node)
+            else:
+                blocks.append([node])
+                room = min(size, BLOCK_DATA // max(1, int(self.rows[node]) * self._row_values))
+        # Cores that no block will use help within each step, where steps are large enough.
+        small = self.choice.step_values < BLOCK_VALUES // 5
+        at_once = 1 if self.choice.serial else len(blocks)
+        self._threads = 1 if small else max(1, self._cores // at_once)
+        return blocks
+
+    def train(self, query: Query, nodes: Sequence[int]) -> tuple[Arrays, np.ndarray]:
+        """Updates by name, each [k, ...], and losses [k, 2]. `nodes` is one of `blocks`."""
+        if not hasattr(self._local, "engine"):
+            self._local.engine = self.choice.make()
+        training = self._training
+        work = Work(training.epochs, training.batch, float(query.header["lr"]), self._batch_norm)
+        filled = [
+            Node(*self._data[node], np.random.default_rng([training.seed, query.round, node]))
+            for node in nodes
+            if self.rows[node]
+        ]
+        if not filled:
+            return {
+                n: np.zeros((len(nodes), *a.shape), a.dtype) for n, a in query.arrays.items()
+            }, (np.zeros((len(nodes), 2)))
+        torch.set_num_threads(self._threads)
+        try:
+            with torch.enable_grad():
+                trained = self._local.engine.train(self._start(query.arrays), filled, work)
+        finally:
+            torch.set_num_threads(self._cores)
+
+        def padded(tensor: Tensor) -> np.ndarray:
+            idle = [(0, len(nodes) - len(filled))] + [(0, 0)] * (tensor.dim() - 1)
+            return np.pad(tensor.numpy(), idle) if len(filled) < len(nodes) else tensor.numpy()
+
+        return {name: padded(trained.updates[name]) for name in self._tensors}, padded(
+            trained.losses
+        )
+
+    def _start(self, weights: Arrays) -> Tensors:
+        require(list(weights) == list(self._tensors), "the weights are not this model's")
+        start = {}
+        for name, like in self._tensors.items():
+            require(weights[name].shape == like.shape, "the weights are not this model's")
+            values = torch.from_numpy(np.require(weights[name], requirements="W"))
+            start[name] = (values if like.is_floating_point() else values.round()).to(like.dtype)
+        return start

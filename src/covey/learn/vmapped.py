@@ -1,0 +1,38 @@
+"""A stacked SGD step for any module that `torch.vmap` can run."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from covey.learn.local import Loss
+from covey.learn.losses import stacked_loss
+from covey.learn.modules import Tensors
+from covey.learn.stacked import Batch, Step
+from covey.learn.stand_ins import StandIns
+
+
+def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Step:
+    module = copy.deepcopy(module).train()  # functional_call swaps its tensors, so it is private
+    trainable = [name for name, p in module.named_parameters() if p.requires_grad]
+
+    def step(weights: Tensors, batch: Batch, lr: float) -> Tensor:
+        def forward(own: Tensors, x: Tensor, place: Tensor) -> Tensor:
+            if not stand_ins:
+                return torch.func.functional_call(module, own, (x,))  # type: ignore[no-any-return]
+            with StandIns(batch.rngs, place, batch.lengths, len(x)):
+                return torch.func.functional_call(module, own, (x,))  # type: ignore[no-any-return]
+
+        leaves = {name: weights[name].detach().requires_grad_() for name in trainable}
+        outputs = torch.vmap(forward)(weights | leaves, batch.x, torch.arange(len(batch.x)))
+        losses, upstream = stacked_loss(loss, outputs.detach().contiguous(), batch.y, batch.lengths)
+        # The product has the loss's gradient. Passing `upstream` to autograd would import SymPy.
+        gradients = torch.autograd.grad(
+            (outputs * upstream).sum(), list(leaves.values()), allow_unused=True
+        )
+        for name, gradient in zip(trainable, gradients, strict=True):
+            if gradient is not None:
+                weights[name].add_(gradient, alpha=-lr)
+        return losses
+
+    return step
