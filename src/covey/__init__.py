@@ -1,0 +1,42 @@
+"""Covey: federated learning that is private by default. The data stays and the model moves."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from covey.api import Run as Run
+    from covey.api import check as check
+    from covey.api import predict as predict
+    from covey.api import simulate as simulate
+    from covey.core.errors import CoveyError as CoveyError
+    from covey.core.errors import StoppedError as StoppedError
+    from covey.core.errors import UserError as UserError
+    from covey.core.job import Data as Data
+    from covey.core.job import Job as Job
+    from covey.core.job import Model as Model
+    from covey.core.job import Privacy as Privacy
+    from covey.core.job import Simulation as Simulation
+    from covey.core.job import Training as Training
+    from covey.core.task import Watcher as Watcher
+    from covey.data import partition as partition
+
+# Imported on first use, so that the command line starts at once.
+_EXPORTS = {
+    "covey.api": ("Run", "check", "predict", "simulate"),
+    "covey.core.errors": ("CoveyError", "StoppedError", "UserError"),
+    "covey.core.job": ("Data", "Job", "Model", "Privacy", "Simulation", "Training"),
+    "covey.core.task": ("Watcher",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "partition":
+        return importlib.import_module("covey.data.partition")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'covey' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return ["partition", *(name for names in _EXPORTS.values() for name in names)]

@@ -1,0 +1,100 @@
+"""A finished run, and the steps around training that every kind of job shares."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from covey.core.checkpoint import Line
+from covey.core.errors import DivergedError
+from covey.core.job import Job
+from covey.core.task import Watcher
+from covey.data.schema import Schema
+from covey.learn.table_model import MODEL_FILE
+from covey.runtime.run_folder import FORMAT, Record, open_run
+
+if TYPE_CHECKING:
+    from torch import nn
+
+SCORES = ("loss", "accuracy", "auc", "f1", "rmse", "mae", "r2")
+
+
+@dataclass(frozen=True)
+class Run:
+    summary: dict[str, Any]
+    history: list[Line] = field(repr=False)
+    schema: Schema | None = field(repr=False)  # of a job on tables
+    _build_model: "Callable[[], nn.Module]" = field(repr=False)
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The trained module. For tables, its inputs are `schema.inputs`."""
+        return self._build_model()
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The scores of the model that was kept."""
+        return dict(self.summary["metrics"])
+
+
+@contextmanager
+def recording(
+    job: Job,
+    out: Path | None,
+    inputs: Callable[[], dict[str, str]],
+    full_protocol: bool,
+    watcher: Watcher,
+) -> Iterator[Record]:
+    """`inputs` hashes what the job reads, so that changed data never resumes an old run."""
+    if out is None:
+        yield _noting_protocol(Record(), full_protocol)
+        return
+    with open_run(out, {"settings": job.settings(), "inputs": inputs()}) as folder:
+        resumed = folder.checkpoint.round
+        if folder.checkpoint.done:
+            watcher.notice(f"The run in {out} has already finished.")
+        elif resumed:
+            watcher.notice(f"Resuming the run in {out} after round {resumed}.")
+        try:
+            yield _noting_protocol(folder, full_protocol)
+        except DivergedError:
+            if not resumed:  # it could never finish, and the corrected job needs the folder
+                folder.discard()
+            raise
+
+
+def _noting_protocol(record: Record, full_protocol: bool) -> Record:
+    """A run counts as the full protocol only if all of its rounds were."""
+    if not record.checkpoint.done:
+        notes = record.checkpoint.notes
+        notes["full_protocol"] = notes.get("full_protocol", True) and full_protocol
+    return record
+
+
+def finish(job: Job, record: Record, sites: int, model: bytes) -> dict[str, Any]:
+    """Writes the model and then the summary, whose presence marks the run as complete."""
+    notes = record.checkpoint.notes
+    summary = {
+        "format": FORMAT,
+        "rounds": record.checkpoint.round,
+        "kept_round": notes["kept"]["round"],
+        "sites": sites,
+        **({"rows": notes["rows"]} if "rows" in notes else {}),
+        "seconds": notes["seconds"],
+        "bytes_up": notes["traffic"]["up"],
+        "bytes_down": notes["traffic"]["down"],
+        "metrics": {name: notes["kept"][name] for name in SCORES if name in notes["kept"]},
+        "privacy": {
+            "aggregation": job.privacy.aggregation,
+            "full_protocol": notes["full_protocol"],
+            "epsilon": None,
+            "delta": None,
+            "unit": None,
+        },
+    }
+    record.write(MODEL_FILE, model)
+    record.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    return summary

@@ -1,0 +1,76 @@
+"""`covey demo`: handwritten digits, split unevenly over sites, beside pooled and lone training."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+
+from covey import api
+from covey.core.errors import UserError
+from covey.data import partition
+from covey.horizontal.table_nodes import Rows, prepare
+from covey.learn.table_model import MODEL_FILE
+from covey.report.terminal import Terminal
+
+SITES = ("amber", "birch", "cedar", "dune", "elm", "fern")
+JOB = """\
+# Written by `covey demo`, which replaces this folder's sites and run each time.
+[data]
+files = "sites/*.csv"
+target = "digit"
+"""
+
+
+def run_demo(name: str, folder: Path) -> None:
+    if name != "digits":
+        raise UserError(f"There is no demo {name!r}. Try `covey demo digits`.")
+    job = _write_job(folder)
+    with Terminal() as terminal:
+        terminal.say(f"{len(SITES)} sites hold handwritten digits, each mostly of a few kinds.")
+        terminal.say(f"covey simulate {job} --out {folder / 'run'} --full-protocol\n", "cyan")
+        run = api.simulate(job, out=folder / "run", full_protocol=True, watcher=terminal)
+
+    checked = api.check(job)
+    data = checked.plan.manifest.job.data
+    assert data
+    sites = {site.name: prepare(site, data, checked.schema, np.float64) for site in checked.sites}
+    pooled, held_out = (_pool(list(rows)) for rows in zip(*sites.values(), strict=True))
+    scores = [(f"{name} alone", *_fit(site.training, held_out)) for name, site in sites.items()]
+    scores.append(("pooled in one place", *_fit(pooled, held_out)))
+    scores.append(("federated, masked", len(pooled.y), run.metrics["accuracy"]))
+    terminal.say()
+    terminal.table(
+        ("Trained by", "Rows", "Accuracy on all sites' held-out rows"),
+        [(who, f"{rows:,}", f"{accuracy:.3f}") for who, rows, accuracy in scores],
+    )
+    terminal.say()
+    terminal.result(run.summary, folder / "run" / MODEL_FILE)
+
+
+def _write_job(folder: Path) -> Path:
+    job = folder / "job.toml"
+    if folder.exists() and any(folder.iterdir()):
+        if not job.is_file() or job.read_text(encoding="utf-8") != JOB:
+            raise UserError(f"{folder} holds files other than the demo's. Choose another --out.")
+        shutil.rmtree(folder / "run", ignore_errors=True)
+    (folder / "sites").mkdir(parents=True, exist_ok=True)
+    job.write_text(JOB, encoding="utf-8")
+    digits = load_digits()
+    parts = partition.dirichlet(digits.data.astype(int), digits.target, len(SITES), alpha=0.3)
+    for site, (x, y) in zip(SITES, parts, strict=True):
+        table = pl.DataFrame(x, schema=digits.feature_names, orient="row").with_columns(digit=y)
+        table.write_csv(folder / "sites" / f"{site}.csv")
+    return job
+
+
+def _pool(parts: list[Rows]) -> Rows:
+    return Rows(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def _fit(training: Rows, held_out: Rows) -> tuple[int, float]:
+    """scikit-learn's logistic regression, with the same inputs and penalty."""
+    model = LogisticRegression(max_iter=1000, tol=1e-8).fit(*training)
+    return len(training.y), float(model.score(*held_out))

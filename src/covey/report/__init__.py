@@ -1,0 +1,1 @@
+"""What people read: progress, results and who learns what."""

@@ -1,0 +1,89 @@
+"""Who learns what in a given job, in plain words."""
+
+from collections.abc import Iterator
+
+from covey.aggregate.plan import Group, Plan
+from covey.core.task import TRAIN, Query
+from covey.data.column import FEWEST_ROWS
+from covey.horizontal.schema.follow import FEWEST_SITES
+
+
+def who_learns_what(plan: Plan) -> dict[str, list[str]]:
+    job = plan.manifest.job
+    work = "gradients and Hessians" if job.exact else "model updates and training losses"
+    totals = [
+        f"In each round, the {work}, and so the model.",
+        "Row counts; for each column, how many sites and rows hold it, its mean and its spread.",
+        f"Names of columns that {min(FEWEST_SITES, len(plan.manifest.names))} or more sites hold; "
+        f"classes and categories that {FEWEST_ROWS} or more rows hold; counts, without their "
+        "text, of the rarer ones.",
+        "For the scores: summed errors, counts by class, and a histogram of predictions.",
+    ]
+    if job.privacy.aggregation == "plain":
+        return {
+            "The coordinator learns, for each site on its own (aggregation is plain)": totals,
+            "Limits": ["Nothing is hidden, and one site's update can give away its rows."],
+        }
+    return {
+        "The coordinator learns only totals over sites": [
+            *totals,
+            "For each total, the largest site's magnitude, to a factor of 16.",
+        ],
+        "Each site learns": [
+            "The agreed schema, the total of training rows, and each round's model."
+        ],
+        "What masking withstands": list(_tolerances(plan)),
+        "Limits": list(_limits(plan)),
+    }
+
+
+def _tolerances(plan: Plan) -> Iterator[str]:
+    job = plan.manifest.job
+    groups = plan.everyone if job.exact else plan.groups(Query(TRAIN, 1))
+    group = min(groups, key=lambda group: len(group.members))
+    size = len(group.members)
+    if len(groups) > 1:
+        yield f"Sites are summed in {len(groups)} groups; the coordinator sees each group's total."
+    if group.fewest - group.colluders < 2:
+        yield (
+            "A lying coordinator, but no colluding site: with min_nodes = 2, a site can subtract "
+            "its own update from the sum and see the other's."
+        )
+    else:
+        yield (
+            f"A lying coordinator that colludes with up to {group.colluders} of a group's "
+            f"{size} sites. A sum counts at least {group.fewest}."
+        )
+    if not job.exact and (spare := _spare(group)):
+        yield f"The loss of any {spare} sites in a training round. Other sums wait for every site."
+    else:
+        yield "No lost site: a sum waits for every site, and then the run stops, resumable."
+
+
+def _spare(group: Group) -> int:
+    """The most sites that may be lost, if each is in another pair."""
+    size, lost = len(group.members), 0
+    counted = size
+    for unit in sorted(group.units, key=len, reverse=True):
+        counted -= len(unit)
+        if counted < group.fewest or size - lost - 1 < group.threshold:
+            break
+        lost += 1
+    return lost
+
+
+def _limits(plan: Plan) -> Iterator[str]:
+    job = plan.manifest.job
+    yield "There is no differential privacy: totals and the model can reveal things about rows."
+    if not job.exact and job.privacy.pairs:
+        yield (
+            "Sites are counted in fixed pairs. Sums over changing cohorts can still isolate a "
+            "pair, and so a site whose mate colludes."
+        )
+    elif not job.exact:
+        yield "Pairs are off: sums over changing cohorts can isolate a single site."
+    yield "A total over a category or class that few sites hold describes those sites."
+    yield (
+        "A site that colludes with the coordinator can test guesses at rare categories. "
+        "Declare data.categories and data.classes to avoid that."
+    )

@@ -1,0 +1,1 @@
+"""Where tasks run: the node host, the simulator and the run folder."""

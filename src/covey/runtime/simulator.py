@@ -1,0 +1,191 @@
+"""Runs every node in this process, with the full protocol or without the masks that cancel.
+
+Both share the plan, the encoding, the dropouts and the rules for going on or giving up, and they
+give the same integer totals.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+import numpy as np
+
+from covey.aggregate.attempt import SILENT, Attempt, Hider
+from covey.aggregate.encoding import TOO_LARGE, Ring, fit_to_sum
+from covey.aggregate.journal import Journal
+from covey.aggregate.member import Member
+from covey.aggregate.plan import Manifest, Plan
+from covey.aggregate.sum import Sum
+from covey.aggregate.ways import WAYS, OverLink
+from covey.core.job import Job
+from covey.core.link import Traffic
+from covey.core.task import Contribution, Follower, Query, Watcher
+from covey.core.wire import Message, decode
+from covey.crypto.identity import Identity
+from covey.crypto.keys import digest, new_secret
+from covey.runtime.host import Host
+from covey.runtime.policy import Policy
+from covey.runtime.workers import Computed, Workers
+
+UPLOAD_STEPS = ("mask", "plain")
+
+
+@contextmanager
+def simulated_sum(
+    job: Job,
+    names: Sequence[str],
+    follower: Follower,
+    watcher: Watcher,
+    traffic: Traffic,
+    full_protocol: bool = False,
+) -> Iterator[Sum]:
+    identities = [Identity() for _ in names] if full_protocol else []
+    randomness = digest(b"covey simulation", job.training.seed.to_bytes(8))
+    plan = Plan(Manifest(job, tuple(names), randomness, tuple(i.public for i in identities)))
+    with ExitStack() as stack:
+        workers = stack.enter_context(closing(Workers(follower, job.simulation.workers)))
+        hider: Hider = SkipMasks(job, workers, traffic)
+        if full_protocol:
+            hider = stack.enter_context(closing(FullProtocol(plan, identities, workers, traffic)))
+        yield Sum(plan, hider, watcher)
+
+
+class Outages:
+    """Nodes that leave a training round just before they upload, the costliest moment.
+
+    They stay away for that sum, unless it cannot go on and the coordinator waits for them.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._share, self._seed = job.simulation.dropout, job.training.seed
+        self._drawn_for: tuple[Query, tuple[int, ...]] | None = None
+        self.away: set[int] = set()
+
+    def draw(self, attempt: Attempt) -> None:
+        query, members = attempt.query, attempt.group.members
+        if self._drawn_for != (query, members):
+            self._drawn_for, self.away = (query, members), set()
+            if query.sampled and self._share:
+                draws = np.random.default_rng([self._seed, query.round, min(members), 1])
+                self.away = {node for node in members if draws.random() < self._share}
+
+    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+        back = bool(self.away.intersection(nodes))
+        self.away = set()
+        return back
+
+
+class SkipMasks:
+    """Adds the encodings block by block, so memory does not grow with the cohort."""
+
+    def __init__(self, job: Job, workers: Workers, traffic: Traffic) -> None:
+        self._way, self._workers, self._traffic = job.privacy.aggregation, workers, traffic
+        self._outages = Outages(job)
+        self._shared_key: bytes | None = None
+
+    def add(self, attempt: Attempt) -> Ring:
+        self._outages.draw(attempt)
+        invited = len(attempt.present)
+        self._traffic.down += invited * attempt.opening(self._way).size()
+        attempt.absent |= dict.fromkeys(self._outages.away, SILENT)
+        hoped = attempt.group.whole(attempt.present) if attempt.counted is None else attempt.counted
+        total = self._add(attempt, hoped)
+        attempt.counted = attempt.countable()
+        if attempt.counted != hoped:  # a node declined, and took its mate out with it
+            total = self._add(attempt, attempt.counted)
+        overhead = WAYS[self._way].overhead(attempt, invited)
+        self._traffic.up += len(attempt.present) * total.message().size() + overhead.up
+        self._traffic.down += overhead.down
+        return total
+
+    def share_key(self) -> Collection[int]:
+        self._shared_key = new_secret()
+        return ()
+
+    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+        return self._outages.wait_for(nodes, seconds)
+
+    def _add(self, attempt: Attempt, counted: frozenset[int]) -> Ring:
+        encoding = attempt.encoding
+
+        def add_blocks(computed: Computed) -> Ring:
+            ring = encoding.zeros()
+            for nodes, contribution in computed:
+                fit = fit_to_sum(contribution)
+                attempt.absent.update({nodes[row]: TOO_LARGE for row in np.flatnonzero(~fit)})
+                rows = np.flatnonzero(fit & [node in counted for node in nodes])
+                if len(rows):
+                    encoding.add(ring, contribution, slice(None) if len(rows) == len(fit) else rows)
+            return ring
+
+        total, *others = self._workers.run(
+            attempt.query, attempt.group.members, self._shared_key, add_blocks, encoding.probing
+        )
+        for ring in others:
+            total += ring
+        return total
+
+
+class FullProtocol:
+    """A link to a host for each node. Every key, share, signature, mask and byte is real.
+
+    The group's values are still computed in blocks, when its first node asks for them.
+    """
+
+    def __init__(
+        self, plan: Plan, identities: Sequence[Identity], workers: Workers, traffic: Traffic
+    ) -> None:
+        self._plan, self._identities = plan, identities
+        self._workers, self._traffic = workers, traffic
+        self._outages = Outages(plan.manifest.job)
+        self._hosts: dict[int, Host] = {}
+        self._rows: dict[tuple[bytes, int], Contribution] = {}
+        self._protocol = OverLink(self, plan.manifest)
+
+    def add(self, attempt: Attempt) -> Ring:
+        self._outages.draw(attempt)
+        try:
+            return self._protocol.add(attempt)
+        finally:
+            for node in attempt.group.members:
+                self.host(node).rest()
+
+    def share_key(self) -> Collection[int]:
+        return self._protocol.share_key()
+
+    def exchange(self, requests: Mapping[int, Message]) -> Iterator[tuple[int, Message]]:
+        last, data = None, b""
+        for node, request in requests.items():
+            if request is not last:  # a broadcast is encoded once
+                last, data = request, request.encode()
+            self._traffic.down += len(data)
+            if node in self._outages.away and request.kind in UPLOAD_STEPS:
+                continue
+            reply = self.host(node).handle(data)
+            self._traffic.up += len(reply)
+            yield node, decode(reply)
+
+    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+        return self._outages.wait_for(nodes, seconds)
+
+    def host(self, node: int) -> Host:
+        if node not in self._hosts:
+            manifest = self._plan.manifest
+            journal, contribute = Journal(manifest.digest), partial(self._contribute, node)
+            member = Member(node, self._identities[node], self._plan, journal, contribute)
+            self._hosts[node] = Host(member, Policy.consenting_to(manifest.job.privacy))
+        return self._hosts[node]
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            host.member.journal.close()
+
+    def _contribute(self, node: int, query: Query, shared_key: bytes | None) -> Contribution:
+        if (query.digest, node) not in self._rows:
+            group = next(group for group in self._plan.groups(query) if node in group.members)
+            self._rows = {}
+            for computed in self._workers.run(query, group.members, shared_key, list):
+                for nodes, contribution in computed:
+                    for row, member in enumerate(nodes):
+                        self._rows[query.digest, member] = contribution.row(row)
+        return self._rows[query.digest, node]
