@@ -1,0 +1,21 @@
+"""Usage: python -m benchmarks [NAME ...]. A missed target is printed, and is not an error."""
+
+import sys
+
+from benchmarks import command, masking, memory, mnist, simulation, small_models
+
+BENCHMARKS = {
+    "meters": simulation.meters,
+    "images": simulation.images,
+    "small": small_models.run,
+    "masking": masking.run,
+    "command": command.run,
+    "memory": memory.run,
+    "mnist": mnist.run,
+}
+
+for name in sys.argv[1:] or BENCHMARKS:
+    if name not in BENCHMARKS:
+        sys.exit(f"There is no benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
+    print(f"== {name}", flush=True)
+    BENCHMARKS[name]()
