@@ -41,7 +41,7 @@ def compare(name, target):
     )
     ratio = theirs["seconds"] / ours["seconds"]
     figures = (
-        f"{ours['seconds']:.4f} s a round (the first {ours['first']:.4f}), loss {ours['loss']:.3f}; "
+        f"{ours['seconds']:.4f} s a round (first {ours['first']:.4f}), loss {ours['loss']:.3f}; "
         f"pfl-research {theirs['seconds']:.4f} s, loss {theirs['loss']:.3f}; {ratio:.2f}x"
     )
     report(name, figures, f"{target}x", ratio >= target)

@@ -5,6 +5,7 @@ system that would isolate one node (So et al. 2021, "Securing Secure Aggregation
 """
 
 import hashlib
+import heapq
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -90,10 +91,15 @@ class Plan:
     def _split(self, units: list[Unit]) -> list[Group]:
         """The fewest groups that keep within `group`, of even size."""
         most = self._privacy.group
-        units = sorted(units, key=len)  # dealing the triple last puts it in a small group
+        units = sorted(units, key=len, reverse=True)
         for count in range(-(-sum(map(len, units)) // most), len(units) + 1):
-            hands = [units[start::count] for start in range(count)]
-            if all(sum(map(len, hand)) <= most for hand in hands):
+            hands: list[list[Unit]] = [[] for _ in range(count)]
+            sizes = [(0, hand) for hand in range(count)]  # a heap: the smallest gets the next unit
+            for unit in units:
+                size, hand = sizes[0]
+                hands[hand].append(unit)
+                heapq.heapreplace(sizes, (size + len(unit), hand))
+            if max(sizes)[0] <= most:
                 return [self._group(hand) for hand in hands]
         raise UserError(f"privacy.group = {most} cannot hold a triple of sites. Raise it.")
 

@@ -1,0 +1,152 @@
+"""Every engine must give what a plain PyTorch loop gives."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import tensor_nodes
+from torch import nn
+from torch.nn import functional
+
+import covey
+from covey.core.task import TRAIN, Query
+from covey.learn.modules import read_weights
+from covey.learn.trainer import Trainer
+
+SIZES = [41, 33, 17, 16, 9, 8, 3, 2]
+TRAINING = covey.Training(batch=8, epochs=2, seed=5)
+
+
+class Custom(nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(6, 8), *middle, nn.Linear(8, 3))
+
+
+def frozen():
+    model = mlp(nn.ReLU())
+    model[0].requires_grad_(False)
+    return model
+
+
+def tied():
+    inner = nn.Linear(8, 8)
+    return mlp(nn.ReLU(), inner, nn.ReLU(), inner)
+
+
+def convolution(channels, *end):
+    layers = nn.Conv2d(2, channels, 3), nn.BatchNorm2d(channels), nn.Tanh()
+    return nn.Sequential(*layers, *end or [nn.Flatten()], nn.Linear(channels * 16, 3))
+
+
+def recurrent(kind, **settings):
+    layers = kind(2, 5, batch_first=True, **settings), nn.Linear(5, 3)
+    return Custom(lambda x, rnn, head: head(rnn(x)[0][:, -1]), *layers)
+
+
+CASES = {
+    "linear": (lambda: nn.Linear(6, 3), (6,), "dense"),
+    "mlp": (lambda: nn.Sequential(nn.Flatten(), mlp(nn.ReLU())), (2, 3), "dense"),
+    "tanh": (lambda: mlp(nn.Tanh(), nn.LayerNorm(8)), (6,), "vmap"),
+    "no bias": (lambda: nn.Linear(6, 3, bias=False), (6,), "vmap"),
+    "frozen": (frozen, (6,), "vmap"),
+    "tied": (tied, (6,), "vmap"),
+    "batch norm": (lambda: mlp(nn.BatchNorm1d(8), nn.ReLU()), (6,), "vmap"),
+    "unused": (lambda: Custom(lambda x, a, _: a(x), mlp(), mlp()), (6,), "vmap"),
+    "convolution": (lambda: convolution(3), (2, 6, 6), "vmap"),
+    "large convolution": (lambda: convolution(900), (2, 6, 6), "loop"),
+    "view": (lambda: convolution(900, Custom(lambda x: x.view(len(x), -1))), (2, 6, 6), "loop"),
+    "mixes rows": (lambda: Custom(lambda x, a: a(x - x.mean(0)), mlp()), (6,), "loop"),
+    "branches": (lambda: Custom(lambda x, a: a(x if x.sum() > 0 else -x), mlp()), (6,), "loop"),
+    "gru": (lambda: recurrent(nn.GRU), (4, 2), None),
+    "lstm": (lambda: recurrent(nn.LSTM, num_layers=2), (4, 2), None),
+}
+
+
+def train(model, loss, nodes, blocks=None):
+    trainer = Trainer(model, loss, nodes, TRAINING)
+    query = Query(TRAIN, 1, {"lr": 0.05}, read_weights(model))
+    results = [trainer.train(query, block) for block in blocks or [range(len(nodes))]]
+    updates = {name: np.concatenate([u[name] for u, _ in results]) for name in query.arrays}
+    return trainer.choice.name, updates, np.concatenate([losses for _, losses in results])
+
+
+def assert_equals_plain_loop(model, loss, nodes, updates, losses):
+    has_batch_norm = any("running_mean" in name for name in updates)
+    for node, (x, y) in enumerate(nodes):
+        local, rng = copy.deepcopy(model), np.random.default_rng([TRAINING.seed, 1, node])
+        optimiser, seen = torch.optim.SGD(local.parameters(), lr=0.05), []
+        for _ in range(TRAINING.epochs):
+            for rows in torch.from_numpy(rng.permutation(len(y))).split(TRAINING.batch):
+                if len(rows) > 1 or not has_batch_norm:
+                    optimiser.zero_grad()
+                    seen.append(loss(local(x[rows]), y[rows]))
+                    seen[-1].backward()
+                    optimiser.step()
+        for name, update in updates.items():
+            expected = local.state_dict()[name] - model.state_dict()[name]
+            np.testing.assert_allclose(
+                update[node], expected, atol=1e-3 * expected.abs().max() + 1e-5
+            )
+        seen = torch.stack(seen).detach()
+        np.testing.assert_allclose(losses[node], [seen[0], seen.mean()], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_any_module_trains_as_in_a_plain_loop(case):
+    torch.manual_seed(0)
+    build, shape, engine = CASES[case]
+    model, nodes = build(), tensor_nodes(SIZES, shape)
+    chosen, *result = train(model, functional.cross_entropy, nodes)
+    assert chosen == (engine or chosen)
+    assert_equals_plain_loop(model, functional.cross_entropy, nodes, *result)
+
+
+@pytest.mark.parametrize(
+    ("loss", "relabel"),
+    [
+        (nn.MSELoss(), lambda y: functional.one_hot(y, 3).float()),
+        (nn.MSELoss(reduction="sum"), lambda y: functional.one_hot(y, 3).float()),
+        (lambda a, b: functional.mse_loss(a, b).sqrt(), lambda y: functional.one_hot(y, 3).float()),
+        (nn.CrossEntropyLoss(weight=torch.tensor([1.0, 5, 0.2])), lambda y: y),
+        (functional.cross_entropy, lambda y: y.where(torch.arange(len(y)) != 5, -100)),
+    ],
+)
+def test_any_loss_keeps_its_meaning_on_short_batches(loss, relabel):
+    torch.manual_seed(0)
+    model, nodes = mlp(nn.ReLU()), [(x, relabel(y)) for x, y in tensor_nodes([42, 20, 16, 3, 1])]
+    chosen, *result = train(model, loss, nodes)
+    assert chosen == "dense"
+    assert_equals_plain_loop(model, loss, nodes, *result)
+
+
+@pytest.mark.parametrize(
+    ("middle", "engine"),
+    [(nn.Dropout(0.4), "vmap"), (Custom(lambda x: x + torch.randn_like(x)), "loop")],
+)
+def test_randomness_belongs_to_the_node_and_not_to_the_block(middle, engine):
+    model, nodes, before = mlp(middle), tensor_nodes(SIZES), torch.get_rng_state()
+    chosen, together, _ = train(model, functional.cross_entropy, nodes)
+    _, alone, _ = train(model, functional.cross_entropy, nodes, [[n] for n in range(len(nodes))])
+    assert chosen == engine
+    np.testing.assert_allclose(together["0.weight"], alone["0.weight"], atol=1e-6)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    model = nn.Sequential(nn.Dropout(0.3), nn.Linear(20_000, 1, bias=False))
+    nodes = [(torch.ones(1, 20_000), torch.zeros(1))]
+    _, updates, _ = train(model, lambda outputs, _: outputs.sum(), nodes)
+    kept = -updates["1.weight"].ravel() / 0.05 * 0.7  # in how many of the two epochs
+    np.testing.assert_allclose(
+        np.bincount(kept.round().astype(int)) / 20_000, [0.09, 0.42, 0.49], atol=0.015
+    )
+    np.testing.assert_allclose(kept, kept.round(), atol=1e-4)
