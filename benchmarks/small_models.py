@@ -36,16 +36,21 @@ class Words(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self):
+    def __init__(self, kind):
         super().__init__()
-        self.gru, self.leave = nn.GRU(3, 16, batch_first=True), nn.Linear(16, 5)
+        self.rnn, self.leave = kind(3, 16, batch_first=True), nn.Linear(16, 5)
 
     def forward(self, x):
-        return self.leave(self.gru(x)[0][:, -1])
+        return self.leave(self.rnn(x)[0][:, -1])
 
 
 def stack(*middle):
     return nn.Sequential(nn.Linear(30, 64), *middle, nn.Linear(64, 5))
+
+
+def transformer():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    return nn.Sequential(layer, nn.Flatten(), nn.Linear(8 * 16, 5))
 
 
 def convolutional(kind, width):
@@ -67,7 +72,9 @@ def cases():
         "embedding": (Words(), (12,), entropy),
         "1-D convolution": (convolutional(nn.Conv1d, 8 * 26), (1, 30), entropy),
         "2-D convolution": (convolutional(nn.Conv2d, 8 * 16), (1, 8, 8), entropy),
-        "GRU": (Recurrent(), (10, 3), entropy),
+        "GRU": (Recurrent(nn.GRU), (10, 3), entropy),
+        "LSTM": (Recurrent(nn.LSTM), (10, 3), entropy),
+        "transformer": (transformer(), (8, 16), entropy),
     }
 
 

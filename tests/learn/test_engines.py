@@ -47,8 +47,14 @@ def convolution(channels, *end):
     return nn.Sequential(*layers, *end or [nn.Flatten()], nn.Linear(channels * 16, 3))
 
 
-def recurrent(kind, **settings):
-    layers = kind(2, 5, batch_first=True, **settings), nn.Linear(5, 3)
+def transformer(dropout):
+    layer = nn.TransformerEncoderLayer(6, 2, 8, dropout, batch_first=True)
+    causal = nn.Transformer.generate_square_subsequent_mask(4)
+    return Custom(lambda x, attend, head: head(attend(x, causal)[:, 2]), layer, nn.Linear(6, 3))
+
+
+def recurrent(kind, width=5, **settings):
+    layers = kind(2, 5, batch_first=True, **settings), nn.Linear(width, 3)
     return Custom(lambda x, rnn, head: head(rnn(x)[0][:, -1]), *layers)
 
 
@@ -66,8 +72,10 @@ CASES = {
     "view": (lambda: convolution(900, Custom(lambda x: x.view(len(x), -1))), (2, 6, 6), "loop"),
     "mixes rows": (lambda: Custom(lambda x, a: a(x - x.mean(0)), mlp()), (6,), "loop"),
     "branches": (lambda: Custom(lambda x, a: a(x if x.sum() > 0 else -x), mlp()), (6,), "loop"),
-    "gru": (lambda: recurrent(nn.GRU), (4, 2), None),
-    "lstm": (lambda: recurrent(nn.LSTM, num_layers=2), (4, 2), None),
+    "gru": (lambda: recurrent(nn.GRU), (4, 2), "vmap"),
+    "lstm": (lambda: recurrent(nn.LSTM, 10, num_layers=2, bidirectional=True), (4, 2), "vmap"),
+    "projected lstm": (lambda: recurrent(nn.LSTM, 2, proj_size=2), (4, 2), "loop"),
+    "transformer": (lambda: transformer(0.0), (4, 6), "vmap"),
 }
 
 
@@ -129,15 +137,20 @@ def test_any_loss_keeps_its_meaning_on_short_batches(loss, relabel):
 
 
 @pytest.mark.parametrize(
-    ("middle", "engine"),
-    [(nn.Dropout(0.4), "vmap"), (Custom(lambda x: x + torch.randn_like(x)), "loop")],
+    ("model", "shape", "engine"),
+    [
+        (mlp(nn.Dropout(0.4)), (6,), "vmap"),
+        (transformer(0.2), (4, 6), "vmap"),
+        (mlp(Custom(lambda x: x + torch.randn_like(x))), (6,), "loop"),
+    ],
 )
-def test_randomness_belongs_to_the_node_and_not_to_the_block(middle, engine):
-    model, nodes, before = mlp(middle), tensor_nodes(SIZES), torch.get_rng_state()
+def test_randomness_belongs_to_the_node_and_not_to_the_block(model, shape, engine):
+    nodes, before = tensor_nodes(SIZES, shape), torch.get_rng_state()
     chosen, together, _ = train(model, functional.cross_entropy, nodes)
     _, alone, _ = train(model, functional.cross_entropy, nodes, [[n] for n in range(len(nodes))])
     assert chosen == engine
-    np.testing.assert_allclose(together["0.weight"], alone["0.weight"], atol=1e-6)
+    for name, update in together.items():
+        np.testing.assert_allclose(update, alone[name], atol=1e-5)
     assert torch.equal(before, torch.get_rng_state())
 
 

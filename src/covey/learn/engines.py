@@ -29,6 +29,7 @@ TRIAL = Work(epochs=1, batch=5, lr=1.0)
 class Choice:
     name: str
     make: Callable[[], Engine]
+    make_alone: Callable[[], Engine]  # for a block of one, where vmap is all overhead
     step_values: int
     serial: bool = False
 
@@ -71,22 +72,25 @@ def choose_engine(
         if (step := dense_step(module, loss)) and agrees(
             dense := partial(Stacked, step, trainable)
         ):
-            return Choice("dense", dense, values)
+            return Choice("dense", dense, dense, values)
 
         def vmapped() -> Engine:
             return Stacked(vmapped_step(module, loss, traits.stand_ins), trainable)
 
         if values <= VMAP_VALUES and agrees(vmapped):
-            return Choice("vmap", vmapped, values)
+            return Choice("vmap", vmapped, partial(Looped, module, loss, traits), values)
     if not traits.random and any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         faster = replace(traits, channels_last=True)
         traits = faster if agrees(partial(Looped, module, loss, faster)) else traits
-    return Choice("loop", partial(Looped, module, loss, traits), values, traits.random)
+    looped = partial(Looped, module, loss, traits)
+    return Choice("loop", looped, looped, values, traits.random)
 
 
-def _count_outputs(counts: list[int], _layer: nn.Module, _inputs: object, output: object) -> None:
+def _count_outputs(counts: list[int], layer: nn.Module, _inputs: object, output: object) -> None:
     if isinstance(output, Tensor):
         counts.append(output.numel())
+    elif isinstance(layer, nn.RNNBase) and isinstance(output, tuple) and torch.is_tensor(output[0]):
+        counts.append(8 * output[0].numel() * layer.num_layers)  # its gates, before and after
 
 
 def _stackable(module: nn.Module, data: Sequence[tuple[Tensor, Tensor]]) -> bool:

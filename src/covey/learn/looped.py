@@ -22,7 +22,7 @@ _GLOBAL_GENERATOR = threading.Lock()
 class Traits:
     """What a trial run showed about a module."""
 
-    stand_ins: bool = True  # it uses dropout or BatchNorm
+    stand_ins: bool = True  # it has a layer that has a stand-in
     random: bool = False  # it draws from PyTorch's one global generator in some other way
     channels_last: bool = False  # it gives the same result in the layout that convolves faster
 

@@ -1,17 +1,21 @@
-"""Versions of dropout and BatchNorm that know about nodes, swapped in while a module runs.
+"""Versions of layers that know about nodes, swapped in while a module runs.
 
 Dropout draws from each node's own generator, so a result depends on neither the block nor the
-thread. BatchNorm leaves out the rows that pad a short batch.
+thread. BatchNorm leaves out the rows that pad a short batch. Fused layers that `torch.vmap`
+cannot run are unrolled.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from covey.learn import unrolled
 
 
 class StandIns(TorchFunctionMode):
@@ -30,14 +34,21 @@ class StandIns(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs, stacked = kwargs or {}, isinstance(self._place, Tensor)
+        self.used |= func in WATCHED
         if func in DROPOUTS:
-            self.used = True
             return self._dropout(DROPOUTS[func], *args, **kwargs)
-        if func is functional.batch_norm:
-            self.used = True
-            if self._lengths and kwargs["training"]:
-                return self._padded_batch_norm(self._lengths, *args, **kwargs)
-        return func(*args, **(kwargs or {}))
+        if func is functional.batch_norm and self._lengths and kwargs["training"]:
+            return self._padded_batch_norm(self._lengths, *args, **kwargs)
+        if func in CELLS and stacked:
+            return unrolled.recurrent(CELLS[func], *args)
+        if func is functional.scaled_dot_product_attention:
+            if stacked or kwargs.get("dropout_p", len(args) > 4 and args[4]):
+                return unrolled.attention(partial(self._dropout, None), *args, **kwargs)
+        elif func is functional.multi_head_attention_forward:
+            with self:  # a mode is off inside its own handler, and the attention is in there
+                return redispatch_function(func, types, args, kwargs)
+        return func(*args, **kwargs)
 
     def _dropout(self, axes: int | None, x: Tensor, p: float, training: bool, **_: Any) -> Tensor:
         if not training or p in (0, 1):
@@ -81,3 +92,8 @@ DROPOUTS: dict[Callable[..., Any], int | None] = {
     functional.dropout: None,
     functional.dropout2d: 2,
 }
+CELLS: dict[Callable[..., Any], unrolled.Cell] = {
+    torch.gru: unrolled.gru_cell,
+    torch.lstm: unrolled.lstm_cell,
+}
+WATCHED = {*DROPOUTS, *CELLS, functional.batch_norm, functional.scaled_dot_product_attention}

@@ -18,6 +18,7 @@ from covey.learn.modules import Tensors, travelling
 
 BLOCK_VALUES = 1_500_000  # that a block's step touches; more would leave the cache
 BLOCK_DATA = 16_000_000  # values of shuffled rows that a block holds
+OUTSIZED = 4  # a node with this many times the rows of those that follow trains alone
 MIN_BLOCK = 8  # nodes; below this, two blocks cost more in overhead than a second core saves
 
 
@@ -55,12 +56,15 @@ class Trainer:
             size = -(-len(nodes) // count)
         blocks: list[list[int]] = []
         room = 0
-        for node in ranked:
+        for place, node in enumerate(ranked):
             if blocks and len(blocks[-1]) < room:
                 blocks[-1].append(node)
             else:
                 blocks.append([node])
                 room = min(size, BLOCK_DATA // max(1, int(self.rows[node]) * self._row_values))
+                third = ranked[min(place + 2, len(ranked) - 1)]
+                if self.rows[node] > OUTSIZED * self.rows[third]:
+                    room = 1
         # Cores that no block will use help within each step, where steps are large enough.
         small = self.choice.step_values < BLOCK_VALUES // 5
         at_once = 1 if self.choice.serial else len(blocks)
@@ -69,8 +73,10 @@ class Trainer:
 
     def train(self, query: Query, nodes: Sequence[int]) -> tuple[Arrays, np.ndarray]:
         """Updates by name, each [k, ...], and losses [k, 2]. `nodes` is one of `blocks`."""
-        if not hasattr(self._local, "engine"):
-            self._local.engine = self.choice.make()
+        engines = vars(self._local).setdefault("engines", {})
+        make = self.choice.make if len(nodes) > 1 else self.choice.make_alone
+        if make not in engines:
+            engines[make] = make()
         training = self._training
         work = Work(training.epochs, training.batch, float(query.header["lr"]), self._batch_norm)
         filled = [
@@ -85,7 +91,7 @@ class Trainer:
         torch.set_num_threads(self._threads)
         try:
             with torch.enable_grad():
-                trained = self._local.engine.train(self._start(query.arrays), filled, work)
+                trained = engines[make].train(self._start(query.arrays), filled, work)
         finally:
             torch.set_num_threads(self._cores)
 

@@ -1,0 +1,84 @@
+"""Recurrent layers and attention in plain tensor operations, which `torch.vmap` can batch.
+
+The signatures and formulas are those of the fused operations in PyTorch's documentation.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# From the input's and the hidden state's share of the gates, and the state, to the next state.
+Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], Sequence[Tensor]]
+
+
+def gru_cell(from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+    widths = [2 * state[0].shape[-1], state[0].shape[-1]]
+    (gates, new), (more_gates, more_new) = (
+        from_input.split(widths, -1),
+        from_hidden.split(widths, -1),
+    )
+    reset, keep = (gates + more_gates).sigmoid().chunk(2, -1)
+    candidate = (new + reset * more_new).tanh()
+    return [candidate + keep * (state[0] - candidate)]
+
+
+def lstm_cell(from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+    enter, keep, candidate, leave = (from_input + from_hidden).chunk(4, -1)
+    memory = keep.sigmoid() * state[1] + enter.sigmoid() * candidate.tanh()
+    return [leave.sigmoid() * memory.tanh(), memory]
+
+
+def recurrent(
+    cell: Cell,
+    x: Tensor,
+    initial: Tensor | Sequence[Tensor],
+    parameters: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    _dropout: float,  # a layer with dropout counts as random, and is never vmapped
+    _training: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    initial = [initial] if isinstance(initial, Tensor) else initial
+    time, directions, each = int(batch_first), 1 + bidirectional, 2 + 2 * has_biases
+    finals = []
+    for layer in range(layers):
+        passes = []
+        for backwards in range(directions):
+            index = layer * directions + backwards
+            own = parameters[index * each : (index + 1) * each]
+            state, outputs = [tensor[index] for tensor in initial], []
+            for step in functional.linear(x, *own[::2]).unbind(time)[:: 1 - 2 * backwards]:
+                state = list(cell(step, functional.linear(state[0], *own[1::2]), state))
+                outputs.append(state[0])
+            passes.append(torch.stack(outputs[:: 1 - 2 * backwards], time))
+            finals.append(state)
+        x = torch.cat(passes, -1)
+    return x, *(torch.stack(tensors) for tensors in zip(*finals, strict=True))
+
+
+def attention(
+    drop: Callable[[Tensor, float, bool], Tensor],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is None:
+        return drop(scores.softmax(-1), dropout_p, True) @ value
+    allowed = attn_mask.dtype == torch.bool
+    scores = scores.where(attn_mask, -torch.inf) if allowed else scores + attn_mask
+    blind = scores.isneginf().all(-1, keepdim=True)  # a row that may attend to nothing gives zeros
+    return drop(scores.masked_fill(blind, 0).softmax(-1) * ~blind, dropout_p, True) @ value
