@@ -22,8 +22,8 @@ class Fixed:
     def __init__(self, updates):
         self.updates = updates
 
-    def blocks(self, query, nodes):
-        return chunks(nodes, 1)
+    def blocks(self, query, group):
+        return chunks(group.nodes, 1)
 
     def contribute(self, query, block):
         (node,) = block.nodes

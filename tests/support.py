@@ -36,8 +36,8 @@ class Vectors:
         self.values, self.block = values, block
         self.weights = np.ones(len(values)) if weights is None else weights
 
-    def blocks(self, query, nodes):
-        return chunks(nodes, self.block)
+    def blocks(self, query, group):
+        return chunks(group.nodes, self.block)
 
     def contribute(self, query, block):
         return Contribution({"v": self.values[block.nodes]}, self.weights[block.nodes])

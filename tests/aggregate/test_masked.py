@@ -12,9 +12,11 @@ from covey.aggregate.attempt import Attempt, ShortfallError
 from covey.aggregate.encoding import Encoding, Part, Scale
 from covey.aggregate.journal import Journal
 from covey.aggregate.masked.lead import lead
+from covey.aggregate.masked.statements import Advert, pair_masks
 from covey.core.errors import ProtocolError
 from covey.core.task import TRAIN, Query
 from covey.core.wire import Message, decode
+from covey.crypto.keys import KeyPair, new_secret
 from covey.runtime.simulator import FullProtocol
 
 STEPS = ["masked", "share", "mask", "confirm", "unmask"]
@@ -262,12 +264,34 @@ def test_a_false_share_never_gives_a_wrong_sum(liar, monkeypatch):
 
 def test_the_journal_keeps_its_promises_across_a_restart(tmp_path):
     before = Journal(b"job", tmp_path / "journal.db")
-    before.begin(7)
+    before.begin(7, Query(TRAIN, 3))
     before.publish(Query(TRAIN, 3), b"v", [0, 1, 2, 3])
+    before.keep_key(b"first")
     before.close()
     after = Journal(b"job", tmp_path / "journal.db")
     with pytest.raises(ProtocolError, match="used before"):
-        after.begin(7)
+        after.begin(7, Query(TRAIN, 3))
     with pytest.raises(ProtocolError, match="other nodes"):
         after.check(Query(TRAIN, 3), b"v", [0, 1, 4, 5])
+    with pytest.raises(ProtocolError, match="another model"):
+        after.begin(8, Query(TRAIN, 3, {"lr": 1.0}))
+    with pytest.raises(ProtocolError, match="already has a shared key"):
+        after.keep_key(b"second")
     after.close()
+
+
+def test_an_alias_of_an_honest_key_does_not_cancel_a_mask():
+    victim, honest = KeyPair(new_secret()), KeyPair(new_secret()).public
+    alias = honest[:-1] + bytes([honest[-1] ^ 0x80])
+    assert victim.agree(alias, b"") == victim.agree(honest, b"")
+    peers = {0: Advert(b"", honest, b""), 2: Advert(b"", alias, b"")}
+    added, subtracted = pair_masks(1, victim, peers, b"context")
+    assert added != subtracted
+
+
+def test_outside_training_a_bad_value_shows_without_its_site(meddle):
+    values, transcript = vectors(6), meddle()
+    values.values[2, 0] = np.nan
+    with summing(values, 6, True) as sums, pytest.raises(covey.UserError, match="At some site"):
+        values.total(sums, name="means")
+    assert "refused" not in {reply.kind for _, _, reply in transcript}

@@ -12,7 +12,7 @@ from covey.aggregate.tally import sketch
 from covey.aggregate.tally.follow import Item, answer
 from covey.aggregate.tally.lead import Tally
 from covey.core.errors import ProtocolError
-from covey.core.task import Contribution, chunks
+from covey.core.task import Contribution, Query, chunks
 from covey.runtime.host import Host
 
 TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=64)
@@ -20,10 +20,10 @@ TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 
 class Texts:
     def __init__(self, counts):
-        self.items = [{Item(0, t.lower(), t): n for t, n in site.items()} for site in counts]
+        self.items = [{Item(0, "t", t.lower(), t): n for t, n in site.items()} for site in counts]
 
-    def blocks(self, query, nodes):
-        return chunks(nodes, 2)
+    def blocks(self, query, group):
+        return chunks(group.nodes, 2)
 
     def contribute(self, query, block):
         key, nodes = block.shared_key, len(self.items)
@@ -37,7 +37,7 @@ def test_common_texts_come_out_with_their_pooled_counts(sites):
     pooled = sum(map(Counter, sites), Counter())
     with summing(Texts(sites), len(sites), privacy={"group": 6}) as sums:
         sums.share_key()
-        entries = (tally := Tally(sums, "t", {})).count()
+        entries = (tally := Tally(sums, "t", {}, set())).count()
         common = [entry for entry in entries if entry.count >= 5]
         found = dict(zip(tally.reveal(common), (entry.count for entry in common), strict=True))
     assert sorted(entry.count for entry in entries) == sorted(pooled.values())
@@ -48,7 +48,7 @@ def test_the_table_grows_until_it_lists_everything():
     sites = [{f"{site}-{n}": 1 for n in range(900)} for site in range(3)]
     with summing(Texts(sites), 3) as sums:
         sums.share_key()
-        assert len(Tally(sums, "t", {}).count()) == 2700
+        assert len(Tally(sums, "t", {}, set()).count()) == 2700
 
 
 def test_an_overfull_table_lists_nothing_rather_than_part():
@@ -60,14 +60,14 @@ def test_lying_about_a_rare_texts_count_reveals_noise(claim, monkeypatch):
     totals = []
     with summing(Texts([{"secret": 3}, {"secret": 1}, {}]), 3, full_protocol=True) as sums:
         sums.share_key()
-        (entry,) = (tally := Tally(sums, "t", {})).count()
+        (entry,) = (tally := Tally(sums, "t", {}, set())).count()
         with pytest.raises(covey.StoppedError, match="rare text"):
             tally.reveal([entry])
         total = sums.total
         monkeypatch.setattr(sums, "total", lambda *a: totals.append(total(*a)) or totals[-1])
         with pytest.raises(ProtocolError):
             tally.reveal([replace(entry, count=claim)])
-    padding = totals[0].parts["texts"].view(np.uint64)[0, 4:] >> 32  # zeros, if it showed through
+    padding = totals[0].parts["texts"].view(np.uint64)[0, 12:] >> 32  # zeros, if it showed through
     assert len(set(padding.tolist())) > 0.9 * len(padding)
 
 
@@ -86,3 +86,9 @@ def test_no_rare_text_and_no_sites_count_crosses_the_wire(tmp_path, monkeypatch)
     assert not [text for text in (b"isolation", b"research") if text in b"".join(wire)]
     for table in tables.values():
         assert len(table).to_bytes(8, "little") not in b"".join(wire[1::2])
+
+
+def test_one_true_claim_cannot_be_spread_over_other_texts():
+    arrays = {"tags": np.zeros((2, 4), np.int64), "claims": np.full((2, 1), 9)}
+    with pytest.raises(ProtocolError, match="claims"):
+        answer(Query("t", arrays=arrays), {}, 5, bytes(32), 0, 3)

@@ -173,7 +173,13 @@ def test_an_empty_node_is_left_out_visibly():
 def test_a_round_with_no_weight_keeps_the_model():
     model, heard, state = net(), Heard(), Checkpoint(round=1)
     nodes = FedAvgNodes(
-        Trainer(model, functional.cross_entropy, tensor_nodes([0, 0, 0, 5]), covey.Training()), None
+        Trainer(
+            model,
+            functional.cross_entropy,
+            dict(enumerate(tensor_nodes([0, 0, 0]))),
+            covey.Training(),
+        ),
+        None,
     )
     with summing(nodes, 3, model=model) as sums:
         FedAvg(sums, read_weights(model), None, heard).step(state)

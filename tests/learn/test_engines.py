@@ -80,7 +80,7 @@ CASES = {
 
 
 def train(model, loss, nodes, blocks=None):
-    trainer = Trainer(model, loss, nodes, TRAINING)
+    trainer = Trainer(model, loss, dict(enumerate(nodes)), TRAINING)
     query = Query(TRAIN, 1, {"lr": 0.05}, read_weights(model))
     results = [trainer.train(query, block) for block in blocks or [range(len(nodes))]]
     updates = {name: np.concatenate([u[name] for u, _ in results]) for name in query.arrays}

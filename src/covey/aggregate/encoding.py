@@ -21,16 +21,20 @@ from covey.core.wire import Array, Arrays, Message
 from covey.crypto.masks import random_words
 
 LEVELS = np.concatenate([[0.0], 16.0 ** np.arange(-32, 33)])
+CEILINGS = [*LEVELS[1:].tolist(), math.inf]
 OVERFLOW_SLOTS = 2  # 64 bits, so that random words never cancel
 SIGNAL_SLOTS = len(LEVELS) + OVERFLOW_SLOTS
 CHUNK = 1 << 15  # values converted at a time, to stay in cache
 TOO_LARGE = "its numbers are not finite, or too large to sum"
 
 
-class Part(NamedTuple):
-    """An `update` is good to 1e-5 of its largest entry, a `statistic` to float64's precision."""
+Kind = Literal["update", "statistic", "count"]
 
-    kind: Literal["update", "statistic", "count"]
+
+class Part(NamedTuple):
+    """An `update` is good to 1e-5 of its largest entry, a `statistic` to about 1e-14."""
+
+    kind: Kind
     shape: tuple[int, ...] = ()
 
 
@@ -123,6 +127,7 @@ class Encoding:
     ) -> None:
         """Adds the encodings of a block's nodes, or of those in `rows`, to `ring`."""
         peaks = contribution.peaks[rows].max(0)
+        peaks[~(peaks <= LEVELS[-1])] = np.inf  # NaN too
         overflow = peaks > self._limits
         raised = np.hstack([peaks[:, None] > LEVELS, overflow[:, None].repeat(OVERFLOW_SLOTS, 1)])
         ring.narrow[: self._signals] += random_words(self._signals, np.uint32) * raised.ravel()
@@ -152,10 +157,10 @@ class Encoding:
             if part.kind == "count":
                 readings[name] = Reading(steps)
                 continue
-            exceeded = np.flatnonzero(signals[name][: len(LEVELS) - 1])
+            exceeded = np.flatnonzero(signals[name][: len(LEVELS)])
             readings[name] = Reading(
                 np.asarray(steps * 2.0 ** self.scales[name].exponent),
-                peak=float(LEVELS[exceeded[-1] + 1]) if len(exceeded) else 0.0,
+                peak=CEILINGS[exceeded[-1]] if len(exceeded) else 0.0,
                 overflow=bool(signals[name][len(LEVELS) :].any()),
             )
         return readings
@@ -169,7 +174,7 @@ class Encoding:
         return math.ldexp(node_limit(scale.bits, self.nodes), scale.exponent)
 
 
-def layout(kind: Literal["update", "statistic", "count"], like: Arrays) -> dict[str, Part]:
+def layout(kind: Kind, like: Arrays) -> dict[str, Part]:
     return {name: Part(kind, array.shape) for name, array in like.items()}
 
 

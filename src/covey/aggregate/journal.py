@@ -1,4 +1,4 @@
-"""What a node must remember across a crash to keep its promises. It holds no secrets."""
+"""What a node must remember across a crash to keep its promises. It holds no secret of a sum."""
 
 import json
 import sqlite3
@@ -15,27 +15,51 @@ FORMAT = 1
 class Journal:
     def __init__(self, manifest: bytes, path: Path | None = None) -> None:
         self._manifest = manifest
-        self._db = sqlite3.connect(path or ":memory:", isolation_level=None)
+        self._db = sqlite3.connect(path or ":memory:")
         if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
             raise UserError(f"{path} was written by a newer Covey. Upgrade to go on.")
         self._db.executescript(f"""
             PRAGMA synchronous = FULL;
             PRAGMA user_version = {FORMAT};
             CREATE TABLE IF NOT EXISTS attempts (manifest BLOB PRIMARY KEY, latest INTEGER);
+            CREATE TABLE IF NOT EXISTS keys (manifest BLOB PRIMARY KEY, key BLOB);
+            CREATE TABLE IF NOT EXISTS trained (
+                manifest BLOB, round INTEGER, query BLOB, PRIMARY KEY (manifest, round)
+            );
             CREATE TABLE IF NOT EXISTS published (
                 manifest BLOB, name TEXT, round INTEGER, version BLOB, counted TEXT,
                 PRIMARY KEY (manifest, name, round, version)
             );
         """)
+        kept = self._db.execute("SELECT key FROM keys WHERE manifest = ?", (manifest,)).fetchone()
+        self.shared_key: bytes | None = kept and kept[0]
 
-    def begin(self, attempt: int) -> None:
-        """Uses up an attempt number, before anything is sent under it."""
-        changed = self._db.execute(
-            "INSERT INTO attempts VALUES (?1, ?2) "
-            "ON CONFLICT (manifest) DO UPDATE SET latest = ?2 WHERE latest < ?2",
-            (self._manifest, attempt),
-        ).rowcount
-        require(changed, "the attempt number was used before")
+    def keep_key(self, key: bytes) -> None:
+        """One key a job: counts under two keys would differ by the nodes that had changed."""
+        require(self.shared_key in (None, key), "the job already has a shared key")
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (self._manifest, key))
+        self.shared_key = key
+
+    def begin(self, attempt: int, query: Query) -> None:
+        """Uses up an attempt number, before anything is sent under it.
+
+        A round of training has one model, so a node's declining says at most one bit a round.
+        """
+        with self._db:
+            fresh = self._db.execute(
+                "INSERT INTO attempts VALUES (?1, ?2) "
+                "ON CONFLICT (manifest) DO UPDATE SET latest = ?2 WHERE latest < ?2",
+                (self._manifest, attempt),
+            ).rowcount
+            require(fresh, "the attempt number was used before")
+            if query.sampled:
+                same = self._db.execute(
+                    "INSERT INTO trained VALUES (?1, ?2, ?3) "
+                    "ON CONFLICT (manifest, round) DO UPDATE SET query = ?3 WHERE query = ?3",
+                    (self._manifest, query.round, query.digest),
+                ).rowcount
+                require(same, "this round began with another model")
 
     def check(self, query: Query, version: bytes, counted: Collection[int]) -> None:
         """Refuses to redo a published sum over other nodes, or in too many versions."""
@@ -50,10 +74,11 @@ class Journal:
 
     def publish(self, query: Query, version: bytes, counted: Collection[int]) -> None:
         """Records a sum, before the first share of it leaves."""
-        self._db.execute(
-            "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?, ?)",
-            (self._manifest, query.name, query.round, version, _text(counted)),
-        )
+        with self._db:
+            self._db.execute(
+                "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?, ?)",
+                (self._manifest, query.name, query.round, version, _text(counted)),
+            )
 
     def close(self) -> None:
         self._db.close()

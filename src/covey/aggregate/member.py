@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from covey.aggregate.attempt import sum_context, sum_version
 from covey.aggregate.encoding import TOO_LARGE, Encoding, Ring, Scale, fit_to_sum
 from covey.aggregate.journal import Journal
 from covey.aggregate.plan import Group, Plan
-from covey.core.errors import ProtocolError, require
+from covey.core.errors import require
 from covey.core.task import Contribution, Query
-from covey.core.wire import Message
+from covey.core.wire import Message, parsed
 from covey.crypto.identity import Identity
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
@@ -25,7 +25,6 @@ class Member:
     plan: Plan
     journal: Journal
     contribute: Callable[[Query, bytes | None], Contribution]  # given the shared key
-    shared_key: bytes | None = None
 
 
 class _Opening(BaseModel):
@@ -40,17 +39,15 @@ class Turn:
     """A node's part in one attempt. It takes its group from the plan, not from the request."""
 
     def __init__(self, member: Member, request: Message) -> None:
-        try:
-            opening = _Opening.model_validate(request.header)
-        except ValidationError:
-            raise ProtocolError("the request for a sum is malformed") from None
+        opening = parsed(_Opening, request.header)
         self.query = Query(opening.name, opening.round, opening.query, request.arrays)
         mine = [group for group in member.plan.groups(self.query) if member.node in group.members]
         require(mine, "this node is not in the round's cohort")
         self.group: Group = mine[0]
-        member.journal.begin(opening.attempt)
-        self._contribution = member.contribute(self.query, member.shared_key)
-        require(fit_to_sum(self._contribution).all(), TOO_LARGE)
+        member.journal.begin(opening.attempt, self.query)
+        self._contribution = member.contribute(self.query, member.journal.shared_key)
+        if self.query.sampled:  # a refusal shows, so any other sum says it in a masked slot
+            require(fit_to_sum(self._contribution).all(), TOO_LARGE)
         self._encoding = Encoding.requested(
             self._contribution, opening.scales, len(self.group.members)
         )

@@ -17,6 +17,7 @@ from covey.core.errors import UserError, listing, require
 from covey.core.job import Job
 from covey.core.task import Query
 
+STEPS = 8  # that a question outside training may take, however few the job's rounds
 Unit = tuple[int, ...]  # a pair, the one triple, or a single node where pairs are off
 
 
@@ -68,9 +69,10 @@ class Plan:
         self.everyone = self._split(self.units)
 
     def groups(self, query: Query) -> list[Group]:
-        if not query.sampled:
-            return self.everyone
         job = self.manifest.job
+        if not query.sampled:
+            require(query.round <= max(job.rounds, STEPS), "the round is not one of the job's")
+            return self.everyone
         require(1 <= query.round <= job.rounds, "the round is not one of the job's")
         if job.cohort is None or job.cohort >= len(self.manifest.names):
             return self.everyone
@@ -107,7 +109,7 @@ class Plan:
         if not self._masked:
             return Group(tuple(units), colluders=0, threshold=1, fewest=1)
         privacy, size = self._privacy, sum(map(len, units))
-        colluders = privacy.colluders or max(1, size // 10)
+        colluders = max(privacy.colluders or 1, size // 10)
         honest = 1 if privacy.min_nodes == 2 else 2
         fewest = max(privacy.min_nodes, colluders + honest)
         if size < fewest:

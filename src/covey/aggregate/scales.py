@@ -18,9 +18,9 @@ from covey.aggregate.encoding import (
 )
 
 TOLERANCE = 1e-5  # worst-case error of an update's total, over its largest entry
-# In 64 bits: the bits left free for growth, and the most that may turn out to be unused.
+# In 64 bits: the bits left free for growth, and the most that a statistic may leave unused.
 SPARE = {"update": 12, "statistic": 1}
-WASTE = {"update": 24, "statistic": 5}
+WASTE = 5
 
 # By part: the peak level, and the total's largest entry where it is known.
 Seen = dict[str, tuple[float, float | None]]
@@ -65,7 +65,7 @@ def review(
             continue
         finest = Scale(32, _finest(32, peak, nodes))
         retry_narrow = scale.bits == 32 and (overflow or scale.exponent > finest.exponent)
-        better[name] = finest if retry_narrow else _wide(part, peak, nodes)
+        better[name] = finest if retry_narrow else Scale(64, _finest(64, peak, nodes))
     if encoding.probing:
         return predict(encoding.parts, seen, nodes)
     return Encoding(encoding.parts, {**encoding.scales, **better}, nodes) if better else None
@@ -75,10 +75,10 @@ def _precise(
     part: Part, scale: Scale, seen: tuple[float, float | None], nodes: int, counted: int
 ) -> bool:
     peak, largest = seen
-    if scale.bits == 64:
-        return scale.exponent <= _finest(64, peak, nodes) + WASTE[part.kind]
+    if scale.bits == 64 and scale.exponent <= _finest(64, peak, nodes) + WASTE:
+        return True
     error = math.ldexp(counted / 2, scale.exponent)
-    return error <= TOLERANCE * ((largest or 0) - error)
+    return part.kind == "update" and error <= TOLERANCE * ((largest or 0) - error)
 
 
 def _may_be_narrow(part: Part) -> bool:

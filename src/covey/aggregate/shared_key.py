@@ -29,7 +29,8 @@ def lead(link: Link, manifest: Manifest) -> Collection[int]:
 
 def deal(member: Member, _: Message) -> Exchange:
     require(member.node == DEALER, "this node does not deal the key")
-    key, manifest = new_secret(), member.plan.manifest
+    key, manifest = member.journal.shared_key or new_secret(), member.plan.manifest
+    member.journal.keep_key(key)
     sealed = [seal(public, key) for public in manifest.public_keys]
     copies = [member.identity.sign(_statement(manifest, copy)) + copy for copy in sealed]
     yield Message("copies", arrays={"rows": pack_rows(copies)})
@@ -39,7 +40,7 @@ def take(member: Member, request: Message) -> Exchange:
     row, manifest = request.array("row", "|u1", COPY_BYTES).tobytes(), member.plan.manifest
     signature, sealed = row[:SIGNATURE_BYTES], row[SIGNATURE_BYTES:]
     verify(manifest.public_keys[DEALER], _statement(manifest, sealed), signature)
-    member.shared_key = member.identity.unseal(sealed)
+    member.journal.keep_key(member.identity.unseal(sealed))
     yield Message("ready")
 
 

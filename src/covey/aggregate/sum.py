@@ -1,9 +1,11 @@
 """The coordinator's side of a sum: groups, scales and retries, whatever hides the values."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from covey.aggregate import scales
 from covey.aggregate.attempt import SILENT, Attempt, Hider, ShortfallError
@@ -27,6 +29,7 @@ class Sum:
     def __init__(self, plan: Plan, hider: Hider, watcher: Watcher) -> None:
         self.plan, self._hider, self._watcher = plan, hider, watcher
         self.seen: dict[str, scales.Seen] = {}  # by query; a checkpoint must keep it
+        self.preamble: dict[str, Any] = {}  # added to the header of every query
         self._numbers = itertools.count(1)
 
     def total(self, query: Query, parts: Mapping[str, Part]) -> Total:
@@ -41,6 +44,7 @@ class Sum:
         return Total(sums, frozenset(counted))
 
     def by_group(self, query: Query, parts: Mapping[str, Part]) -> Iterator[Total]:
+        query = replace(query, header=self.preamble | query.header)
         for group in self.plan.groups(query):
             yield self._sum_group(query, parts, group)
 
@@ -71,6 +75,8 @@ class Sum:
             except ShortfallError:
                 continue
             counted, readings = attempt.counted or frozenset(), attempt.encoding.decode(ring)
+            if any(math.isinf(reading.peak) for reading in readings.values()):
+                raise DivergedError(f"At some site, {TOO_LARGE}.")
             better = scales.review(attempt.encoding, readings, len(counted), seen)
             if better is None:
                 self._report_declines(attempt)

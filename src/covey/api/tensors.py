@@ -49,7 +49,7 @@ class TensorJob:
 
     def simulate(self, out: Path | None, full_protocol: bool) -> Run:
         job, module, watcher, names = self._job, self._module, self._watcher, list(self._nodes)
-        trainer = networks.trainer(module, job, list(self._nodes.values()))
+        trainer = networks.trainer(module, job, dict(enumerate(self._nodes.values())))
         nodes = FedAvgNodes(trainer, public_weights(job.training, names))
         scorer = self._test and Scorer(module, networks.loss_of(job, self._test[1]), *self._test)
         with (

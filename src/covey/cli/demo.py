@@ -34,8 +34,7 @@ def run_demo(name: str, folder: Path) -> None:
         run = api.simulate(job, out=folder / "run", full_protocol=True, watcher=terminal)
 
     checked = api.check(job)
-    data = checked.plan.manifest.job.data
-    assert data
+    data = checked.plan.manifest.job.table
     sites = {site.name: prepare(site, data, checked.schema, np.float64) for site in checked.sites}
     pooled, held_out = (_pool(list(rows)) for rows in zip(*sites.values(), strict=True))
     scores = [(f"{name} alone", *_fit(site.training, held_out)) for name, site in sites.items()]

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from covey.core.errors import UserError
+
 Count = Annotated[int, Field(ge=1, strict=True)]
 Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
@@ -137,6 +139,12 @@ class Job(Section):
         if not self.exact and isinstance(self.model, Model) and self.model.penalty is not None:
             raise ValueError("model.penalty belongs to the exact linear solver; remove it")
         return self
+
+    @property
+    def table(self) -> Data:
+        if self.data is None:
+            raise UserError("The job has no `data`. Name its files and its target.")
+        return self.data
 
     @property
     def kind(self) -> str:

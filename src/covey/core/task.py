@@ -8,7 +8,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from covey.core.wire import Array, Arrays, Message
+from covey.core.errors import require
+from covey.core.wire import Array, Arrays, Message, Model, parsed
 
 TRAIN = "train"
 
@@ -29,6 +30,9 @@ class Query:
         """
         return self.name == TRAIN
 
+    def parsed(self, model: type[Model], key: str | None = None) -> Model:
+        return parsed(model, self.header.get(key) if key else self.header)
+
     @cached_property
     def digest(self) -> bytes:
         digest = hashlib.sha256()
@@ -43,6 +47,10 @@ class Block:
 
     nodes: Sequence[int]
     shared_key: bytes | None = None  # known to every node and not to the coordinator
+
+    def key(self) -> bytes:
+        require(self.shared_key, "the nodes share no key yet")
+        return self.shared_key or b""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +85,8 @@ class Contribution:
 class Follower(Protocol):
     """The nodes' side of a task. It does no I/O, and may be called from several threads."""
 
-    def blocks(self, query: Query, nodes: Sequence[int]) -> list[list[int]]:
-        """Splits nodes into blocks that fit in memory, the slowest first."""
+    def blocks(self, query: Query, block: Block) -> list[list[int]]:
+        """Splits a group into blocks that fit in memory, the slowest first."""
 
     def contribute(self, query: Query, block: Block) -> Contribution: ...
 

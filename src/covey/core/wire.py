@@ -4,15 +4,17 @@ import json
 import math
 import struct
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
 
 from covey.core.errors import ProtocolError, require
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Model = TypeVar("Model", bound=BaseModel)
 
 VERSION = 1
 MAX_HEADER = 1 << 26  # bytes
@@ -28,16 +30,7 @@ class Message:
     arrays: Arrays = field(default_factory=dict)
 
     def array(self, name: str, dtype: str, *shape: int) -> Array:
-        """An array from another party, checked. A length of -1 is free."""
-        array = self.arrays.get(name)
-        if (
-            array is None
-            or array.dtype != dtype
-            or array.ndim != len(shape)
-            or any(want not in (-1, have) for want, have in zip(shape, array.shape, strict=True))
-        ):
-            raise ProtocolError(f"a {self.kind!r} message has no well-formed {name!r}")
-        return array
+        return checked(self.arrays, name, dtype, *shape)
 
     def pieces(self) -> list[bytes | memoryview]:
         """The message's bytes, without copying its arrays."""
@@ -75,6 +68,27 @@ def decode(data: bytes) -> Message:
         raise ProtocolError("a message is malformed") from None
     require(offset == len(data), "a message has the wrong length")
     return Message(kind, header, arrays)
+
+
+def checked(arrays: Arrays, name: str, dtype: str, *shape: int) -> Array:
+    """An array from another party, of this type and shape. A length of -1 is free."""
+    array = arrays.get(name)
+    if (
+        array is None
+        or array.dtype != dtype
+        or array.ndim != len(shape)
+        or any(want not in (-1, have) for want, have in zip(shape, array.shape, strict=True))
+    ):
+        raise ProtocolError(f"a message has no well-formed {name!r}")
+    return array
+
+
+def parsed(model: type[Model], header: object) -> Model:
+    """A header from another party, validated."""
+    try:
+        return model.model_validate(header)
+    except ValidationError:
+        raise ProtocolError("a message is malformed") from None
 
 
 def pack_rows(rows: list[bytes]) -> Array:

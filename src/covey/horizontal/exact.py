@@ -76,7 +76,7 @@ class Exact:
         if curvature:
             size = point.size if curvature == "hessian" else point.shape[1]
             parts["curvature"] = Part("statistic", (size * (size + 1) // 2,))
-        query = Query(curvature or "gradient", round, {"rows": self.rows}, {"point": point})
+        query = Query(curvature or "gradient", round, arrays={"point": point})
         return self.sums.total(query, parts).parts
 
     def _improves(self, search: Arrays, loss: float) -> bool:

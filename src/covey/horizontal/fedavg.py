@@ -5,7 +5,6 @@ The coordinator learns that mean, the total weight and the mean training loss.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,13 +30,13 @@ class FedAvgNodes:
     trainer: Trainer
     weights: Array | None  # by node; None weighs by rows
 
-    def blocks(self, query: Query, nodes: Sequence[int]) -> list[list[int]]:
-        return self.trainer.blocks(nodes)
+    def blocks(self, query: Query, block: Block) -> list[list[int]]:
+        return self.trainer.blocks(block.nodes)
 
     def contribute(self, query: Query, block: Block) -> Contribution:
         require(query.name == TRAIN, "the query is not one of this task's")
         updates, losses = self.trainer.train(query, block.nodes)
-        rows = self.trainer.rows[block.nodes]
+        rows = np.array([self.trainer.rows[node] for node in block.nodes])
         weights = rows if self.weights is None else self.weights[block.nodes] * (rows > 0)
         parts = updates | {".weight": np.ones(len(rows)), ".losses": losses}
         return Contribution(parts, weights.astype(np.float64))

@@ -1,19 +1,27 @@
-"""The sites' side of a job on tables: the schema, then derivatives or training, and scores."""
+"""The sites' side of a job on tables: the schema, then derivatives or training, and scores.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+Every query after the agreement carries the schema. Sites that were sent different ones therefore
+cannot be summed, and a restarted site needs no catching up.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from pydantic import Field
 
-from covey.core.errors import ProtocolError, UserError
-from covey.core.job import Data, Job
+from covey.core.errors import UserError, require
+from covey.core.job import Data, Job, Section
 from covey.core.task import TRAIN, Block, Contribution, Follower, Query, chunks
-from covey.core.wire import Array, Arrays
+from covey.core.wire import Array, Arrays, checked
 from covey.data.schema import Schema
 from covey.data.sites import Site
 from covey.horizontal.rounds import public_weights
 from covey.horizontal.schema.follow import Survey, usable_rows
+from covey.horizontal.schema.vetting import Vetting
 from covey.learn import linear, metrics
 from covey.learn.table_model import Forward, dense_forward
 
@@ -31,6 +39,15 @@ class Prepared(NamedTuple):
     held_out: Rows
 
 
+class Agreed(Section):
+    """What the coordinator repeats in the header of each query, under `"agreed"`."""
+
+    table: Schema
+    proofs: frozenset[str]
+    rows: Annotated[int, Field(ge=1)]  # that train, at all sites
+    held_out: bool  # whether scores use held-out rows
+
+
 def prepare(site: Site, data: Data, schema: Schema, dtype: DTypeLike) -> Prepared:
     if len(site.table) * len(schema.inputs) > MAX_VALUES:
         raise UserError(
@@ -46,71 +63,87 @@ def count_scores(outputs: Array, y: Array) -> Arrays:
     return metrics.error_counts(outputs, y) if y.ndim == 2 else metrics.class_counts(outputs, y)
 
 
+@dataclass(frozen=True)
+class _Adopted:
+    header: Any
+    agreed: Agreed
+    rows: dict[int, Prepared]
+    forward: Forward
+    training: Follower | None
+
+
 class TableNodes:
     def __init__(
-        self, job: Job, data: Data, sites: Sequence[Site], notice: Callable[[str], None]
+        self,
+        job: Job,
+        names: Sequence[str],
+        sites: Mapping[int, Site],
+        inherited: Schema | None,
+        notice: Callable[[str], None],
+        dress: Callable[[Schema], Any],
     ) -> None:
-        self._job, self._data, self._sites = job, data, sites
-        self._survey = Survey(sites, data, notice, inherited=bool(job.training.start_from))
-        self._weights = public_weights(job.training, [site.name for site in sites])
-        self._prepared: list[Prepared] = []
-        self._forward: Forward = dense_forward
-        self._training: Follower | None = None
+        """`sites` are the nodes that run here, of all `names`. `dress` builds the job's module."""
+        self._job, self._sites, self._inherited, self._dress = job, sites, inherited, dress
+        self._weights = public_weights(job.training, names)
+        self.survey = Survey(len(names), job.table, inherited, notice)
+        self._adopted: _Adopted | None = None
+        self._lock = threading.Lock()
 
-    def blocks(self, query: Query, nodes: Sequence[int]) -> list[list[int]]:
-        if query.name == TRAIN and self._training:
-            return self._training.blocks(query, nodes)
-        if query.name == "adopt":
-            return [list(nodes)]
-        ranked = sorted(nodes, key=lambda node: -len(self._sites[node].table))
+    def blocks(self, query: Query, block: Block) -> list[list[int]]:
+        if query.name == TRAIN and (training := self._adopt(query, block).training):
+            return training.blocks(query, block)
+        ranked = sorted(block.nodes, key=lambda node: -len(self._sites[node].table))
         return chunks(ranked, 4 if query.name in DERIVATIVES else 16)
 
     def contribute(self, query: Query, block: Block) -> Contribution:
-        if query.name == TRAIN and self._training:
-            return self._training.contribute(query, block)
-        if query.name in DERIVATIVES:
-            return self._differentiate(query, block.nodes)
-        if query.name == "adopt":
-            self._adopt(query)
-            return Contribution.stack([{"sites": np.asarray(1)} for _ in block.nodes])
+        if "agreed" not in query.header:
+            sites = [self._sites[node] for node in block.nodes]
+            return Contribution.stack(self.survey.answers(query, block, sites))
+        adopted = self._adopt(query, block)
         if query.name == "evaluate":
-            return Contribution.stack([self._evaluate(query, node) for node in block.nodes])
-        key = block.shared_key
-        return Contribution.stack([self._survey.answer(query, node, key) for node in block.nodes])
+            return Contribution.stack([self.count(node, query.arrays) for node in block.nodes])
+        if adopted.training:
+            return adopted.training.contribute(query, block)
+        require(query.name in DERIVATIVES, "the query is not one of this task's")
+        return self._differentiate(adopted, query, block.nodes)
 
-    def _adopt(self, query: Query) -> None:
-        if self._prepared:
-            return
-        schema = Schema.model_validate(query.header)
-        dtype = np.float64 if self._job.exact else np.float32
-        self._prepared = [prepare(site, self._data, schema, dtype) for site in self._sites]
-        if not self._job.exact:
-            from covey.horizontal.fedavg import FedAvgNodes  # only these jobs need PyTorch
-            from covey.learn import networks
+    def count(self, node: int, weights: Arrays) -> Arrays:
+        """One site's counts for the scores."""
+        assert self._adopted
+        site = self._adopted.rows[node]
+        x, y = site.held_out if self._adopted.agreed.held_out else site.training
+        with np.errstate(all="ignore"):  # a wrecked model's NaN shows in the sum's signals
+            return count_scores(self._adopted.forward(weights, x), y)
 
-            module = networks.build(self._job.model, schema, self._job.training.seed)
-            rows = [site.training for site in self._prepared]
-            self._training = FedAvgNodes(networks.trainer(module, self._job, rows), self._weights)
-            self._forward = networks.forward(module)
+    def _adopt(self, query: Query, block: Block) -> _Adopted:
+        with self._lock:
+            self._adopted = self._adopted or self._prepare(query, block.key())
+        require(query.header.get("agreed") == self._adopted.header, "the schema has changed")
+        return self._adopted
 
-    def _rows(self, node: int) -> Prepared:
-        if not self._prepared:
-            raise ProtocolError("no schema has been adopted")
-        return self._prepared[node]
+    def _prepare(self, query: Query, key: bytes) -> _Adopted:
+        job, agreed = self._job, query.parsed(Agreed, "agreed")
+        Vetting(job.table, self._inherited, agreed.proofs, key).schema(agreed.table)
+        dtype = np.float64 if job.exact else np.float32
+        rows = {n: prepare(site, job.table, agreed.table, dtype) for n, site in self._sites.items()}
+        if job.exact:
+            return _Adopted(query.header["agreed"], agreed, rows, dense_forward, None)
+        from covey.horizontal.fedavg import FedAvgNodes  # only these jobs need PyTorch
+        from covey.learn import networks
 
-    def _differentiate(self, query: Query, nodes: Sequence[int]) -> Contribution:
-        rows = [self._rows(node).training for node in nodes]
-        point, curvature = query.arrays["point"], DERIVATIVES[query.name]
-        answers = [linear.derivatives(point, x, y, curvature) for x, y in rows]
+        module = self._dress(agreed.table)
+        trainer = networks.trainer(module, job, {n: site.training for n, site in rows.items()})
+        training = FedAvgNodes(trainer, self._weights)
+        return _Adopted(query.header["agreed"], agreed, rows, networks.forward(module), training)
+
+    def _differentiate(self, adopted: _Adopted, query: Query, nodes: Sequence[int]) -> Contribution:
+        rows, schema = [adopted.rows[node].training for node in nodes], adopted.agreed.table
+        point = checked(query.arrays, "point", "<f8", *linear.shape(schema))
+        with np.errstate(all="ignore"):
+            answers = [linear.derivatives(point, x, y, DERIVATIVES[query.name]) for x, y in rows]
         if self._weights is None:
             return Contribution.stack(answers)
         # Site k counts as p_k of all rows, so the penalty keeps its meaning.
         shares = self._weights[nodes] / self._weights.sum()
         counts = np.maximum([len(y) for _, y in rows], 1)
-        return Contribution.stack(answers, shares * query.header["rows"] / counts)
-
-    def _evaluate(self, query: Query, node: int) -> Arrays:
-        site = self._rows(node)
-        x, y = site.held_out if query.header["held_out"] else site.training
-        with np.errstate(all="ignore"):  # a wrecked model's NaN makes the node decline
-            return count_scores(self._forward(query.arrays, x), y)
+        return Contribution.stack(answers, shares * adopted.agreed.rows / counts)

@@ -1,54 +1,65 @@
-"""The coordinator's side of a job on tables, from the schema to the model that is kept."""
+"""A job on tables: its two sides, from the schema to the model that is kept."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+import safetensors.numpy
 
 from covey.aggregate.encoding import Part
 from covey.aggregate.sum import Sum
 from covey.core.checkpoint import Checkpoint, Line, Store
-from covey.core.errors import UserError, listing
-from covey.core.job import Data, Job, Reading
+from covey.core.errors import UserError
+from covey.core.job import Job
 from covey.core.task import Query, Watcher
 from covey.core.wire import Arrays
-from covey.data.column import FEWEST_ROWS
 from covey.data.schema import Schema
+from covey.data.sites import Site
 from covey.data.text import column_key
 from covey.horizontal.exact import Exact
 from covey.horizontal.rounds import run_rounds
 from covey.horizontal.schema.lead import Agreement, Rows
-from covey.horizontal.table_nodes import count_scores
-from covey.learn import metrics
-from covey.learn.table_model import TableModel
+from covey.horizontal.schema.vetting import reading_of
+from covey.horizontal.table_nodes import TableNodes, count_scores
+from covey.learn import linear, metrics
+from covey.learn.table_model import TableModel, model_metadata
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
 class TableTask:
     job: Job
-    data: Data
-    sums: Sum
     watcher: Watcher
     earlier: TableModel | None = None  # the model to go on from
 
-    def agree(self, state: Checkpoint) -> tuple[Schema, Rows]:
-        """Agrees the schema, or recalls it, and has every site prepare its rows."""
-        if "schema" not in state.notes:
-            agreement = Agreement(self.sums, self.data, self.watcher.notice)
-            schema, rows = (
-                self._inherit(self.earlier, agreement) if self.earlier else agreement.agree()
-            )
-            state.notes |= {"schema": schema.model_dump(mode="json"), "rows": rows._asdict()}
-        self.sums.total(Query("adopt", header=state.notes["schema"]), {"sites": Part("count")})
-        return Schema.model_validate(state.notes["schema"]), Rows(**state.notes["rows"])
+    def follower(self, names: Sequence[str], sites: Mapping[int, Site]) -> TableNodes:
+        notice = self.watcher.notice
+        return TableNodes(self.job, names, sites, self._inherited, notice, self._module)
 
-    def train(self, store: Store) -> None:
-        schema, rows = self.agree(store.checkpoint)
-        run_rounds(self.algorithm(schema, rows), self.sums, store, self.watcher)
+    def lead(self, sums: Sum, store: Store) -> None:
+        """A resumed run agrees the schema again. The sums are the same, so nothing new is shown."""
+        schema, rows = self.agree(sums)
+        store.checkpoint.notes |= {"schema": schema.model_dump(mode="json"), "rows": rows._asdict()}
+        run_rounds(self.algorithm(sums, schema, rows), sums, store, self.watcher)
 
-    def algorithm(self, schema: Schema, rows: Rows) -> Callable[[Checkpoint], Line]:
-        classes = len(schema.target.classes)
+    def agree(self, sums: Sum) -> tuple[Schema, Rows]:
+        agreement = Agreement(sums, self.job.table, self.watcher.notice)
+        schema, rows = agreement.inherit(self._inherited) if self._inherited else agreement.agree()
+        sums.preamble["agreed"] = {
+            "table": schema.model_dump(mode="json"),
+            "proofs": sorted(agreement.proofs),
+            "rows": rows.training,
+            "held_out": rows.held_out > 0,
+        }
+        return schema, rows
+
+    def algorithm(self, sums: Sum, schema: Schema, rows: Rows) -> Callable[[Checkpoint], Line]:
+        job, classes = self.job, len(schema.target.classes)
         nothing = np.zeros(0, np.int64) if classes else np.zeros((0, 1))
         parts = {
             name: Part("statistic" if counts.dtype.kind == "f" else "count", counts.shape)
@@ -56,45 +67,56 @@ class TableTask:
         }
 
         def evaluate(weights: Arrays, round: int) -> dict[str, float]:
-            query = Query("evaluate", round, {"held_out": rows.held_out > 0}, weights)
-            return metrics.scores(self.sums.total(query, parts).parts, schema.target.std)
+            total = sums.total(Query("evaluate", round, arrays=weights), parts)
+            return metrics.scores(total.parts, schema.target.std)
 
-        if self.job.exact:
-            start = np.zeros((classes if classes > 2 else 1, len(schema.inputs) + 1))
+        if job.exact:
+            start = np.zeros(linear.shape(schema))
             if self.earlier:
                 start = self.earlier.linear_coefficients(len(start))
-            penalty = self.job.model.penalty
-            penalty = float(classes > 0) if penalty is None else penalty
+            penalty = float(classes > 0) if job.model.penalty is None else job.model.penalty
             return Exact(
-                self.sums, start, rows.training, penalty, classes > 0, evaluate, self.watcher
+                sums, start, rows.training, penalty, classes > 0, evaluate, self.watcher
             ).step
 
         from covey.horizontal.fedavg import FedAvg  # only these jobs need PyTorch
+        from covey.learn.modules import read_weights
+
+        guessing_loss = None if job.loss else math.log(classes) if classes else 1.0
+        weights = read_weights(self._module(schema))
+        return FedAvg(sums, weights, evaluate, self.watcher, guessing_loss).step
+
+    def model(self, schema: Schema, weights: Arrays) -> TableModel:
+        kind = self.job.kind
+        if self.job.exact:
+            return TableModel(
+                kind, schema, safetensors.numpy.save(weights, model_metadata(kind, schema))
+            )
         from covey.learn import modules, networks
+
+        module = self._module(schema)
+        modules.write_weights(module, weights)
+        return TableModel(kind, schema, networks.save_state(module, kind, schema))
+
+    def _module(self, schema: Schema) -> "nn.Module":
+        """As training starts. Every party builds it, since frozen tensors never travel."""
+        from covey.learn import networks
 
         module = networks.build(self.job.model, schema, self.job.training.seed)
         if self.earlier:
             networks.restore(module, self.earlier)
-        guessing_loss = None if self.job.loss else math.log(classes) if classes else 1.0
-        weights = modules.read_weights(module)
-        return FedAvg(self.sums, weights, evaluate, self.watcher, guessing_loss).step
+        return module
 
-    def _inherit(self, earlier: TableModel, agreement: Agreement) -> tuple[Schema, Rows]:
+    @cached_property
+    def _inherited(self) -> Schema | None:
         """Weights mean something only under the schema that they were trained with."""
-        target = earlier.schema.target
-        if column_key(target.name) != column_key(self.data.target) or earlier.kind != self.job.kind:
+        if not self.earlier:
+            return None
+        data, schema, kind = self.job.table, self.earlier.schema, self.earlier.kind
+        if column_key(schema.target.name) != column_key(data.target) or kind != self.job.kind:
             raise UserError(
-                f"training.start_from holds a {earlier.kind!r} model of {target.name!r}. "
+                f"training.start_from holds a {kind!r} model of {schema.target.name!r}. "
                 "Set model.kind and data.target to match, or remove start_from."
             )
-        rows = agreement.count_rows(target.classes)
-        if rows.other_label >= FEWEST_ROWS and not self.data.classes:
-            raise UserError(
-                f"{rows.other_label:,} rows have a label that the model in training.start_from "
-                f"lacks; it knows {listing(target.classes)}. Train afresh, or set data.classes "
-                "to those to leave the rows out."
-            )
-        agreement.check_held([feature.name for feature in earlier.schema.features])
-        reading = self.data.model_dump(include=set(Reading.model_fields))
-        reading["match_case"] = earlier.schema.reading.match_case
-        return earlier.schema.model_copy(update={"reading": Reading(**reading)}), rows
+        reading = reading_of(data).model_copy(update={"match_case": schema.reading.match_case})
+        return schema.model_copy(update={"reading": reading})

@@ -7,9 +7,15 @@ labels mean half the squared error; integer labels, the log loss.
 import numpy as np
 
 from covey.core.wire import Array, Arrays
+from covey.data.schema import Schema
 from covey.learn.metrics import log_probabilities
 
 CHUNK = 1 << 20  # values of the matrix worked on at a time
+
+
+def shape(schema: Schema) -> tuple[int, int]:
+    classes = len(schema.target.classes)
+    return classes if classes > 2 else 1, len(schema.inputs) + 1
 
 
 def derivatives(coefficients: Array, x: Array, y: Array, curvature: str | None) -> Arrays:

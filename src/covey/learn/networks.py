@@ -5,7 +5,7 @@ import importlib
 import inspect
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -98,9 +98,9 @@ def save_state(module: nn.Module, kind: str, schema: Schema | None) -> bytes:
     return safetensors.torch.save(state, model_metadata(kind, schema))
 
 
-def trainer(module: nn.Module, job: Job, nodes: Sequence[tuple[Any, Any]]) -> Trainer:
-    data = [as_tensors(module, x, y) for x, y in nodes]
-    return Trainer(module, loss_of(job, data[0][1]), data, job.training)
+def trainer(module: nn.Module, job: Job, nodes: Mapping[int, tuple[Any, Any]]) -> Trainer:
+    data = {node: as_tensors(module, x, y) for node, (x, y) in nodes.items()}
+    return Trainer(module, loss_of(job, data[min(data)][1]), data, job.training)
 
 
 def loss_of(job: Job, y: Tensor) -> Loss:

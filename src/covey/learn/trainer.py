@@ -1,7 +1,7 @@
 """Local training for blocks of nodes. A real site is a block of one."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -27,18 +27,19 @@ class Trainer:
         self,
         module: nn.Module,
         loss: Loss,
-        data: Sequence[tuple[Tensor, Tensor]],
+        data: Mapping[int, tuple[Tensor, Tensor]],
         training: Training,
     ) -> None:
         self._data, self._training = data, training
-        self.rows = np.array([len(y) for _, y in data])
+        self.rows = {node: len(y) for node, (_, y) in data.items()}
         self._tensors = travelling(module)
         self._batch_norm = any(
             isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules()
         )
         if self._batch_norm and training.batch == 1:
             raise UserError("BatchNorm cannot train on single rows. Raise training.batch.")
-        filled = [node for node in data if len(node[1])]
+        # A site may have no row of a known class; the trial then runs on a row of zeros.
+        filled = [node for node in data.values() if len(node[1])] or [_zero_row(*data[min(data)])]
         self._row_values = filled[0][0][0].numel() + filled[0][1][0].numel()
         self._cores = torch.get_num_threads()
         self.choice = choose_engine(module, plain(loss), filled, training.batch)
@@ -61,7 +62,7 @@ class Trainer:
                 blocks[-1].append(node)
             else:
                 blocks.append([node])
-                room = min(size, BLOCK_DATA // max(1, int(self.rows[node]) * self._row_values))
+                room = min(size, BLOCK_DATA // max(1, self.rows[node] * self._row_values))
                 third = ranked[min(place + 2, len(ranked) - 1)]
                 if self.rows[node] > OUTSIZED * self.rows[third]:
                     room = 1
@@ -78,7 +79,11 @@ class Trainer:
         if make not in engines:
             engines[make] = make()
         training = self._training
-        work = Work(training.epochs, training.batch, float(query.header["lr"]), self._batch_norm)
+        lr = query.header.get("lr")
+        require(
+            isinstance(lr, float) and 0 < lr == (training.lr or min(lr, 1)), "the rate is wrong"
+        )
+        work = Work(training.epochs, training.batch, query.header["lr"], self._batch_norm)
         filled = [
             Node(*self._data[node], np.random.default_rng([training.seed, query.round, node]))
             for node in nodes
@@ -111,3 +116,7 @@ class Trainer:
             values = torch.from_numpy(np.require(weights[name], requirements="W"))
             start[name] = (values if like.is_floating_point() else values.round()).to(like.dtype)
         return start
+
+
+def _zero_row(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x.new_zeros(1, *x.shape[1:]), y.new_zeros(1, *y.shape[1:])

@@ -10,14 +10,15 @@ from covey.horizontal.schema.follow import FEWEST_SITES
 
 def who_learns_what(plan: Plan) -> dict[str, list[str]]:
     job = plan.manifest.job
-    work = "gradients and Hessians" if job.exact else "model updates and training losses"
+    work = "gradients and Hessians" if job.exact else "model update, its weight and the loss"
     totals = [
         f"In each round, the {work}, and so the model.",
         "Row counts; for each column, how many sites and rows hold it, its mean and its spread.",
         f"Names of columns that {min(FEWEST_SITES, len(plan.manifest.names))} or more sites hold; "
         f"classes and categories that {FEWEST_ROWS} or more rows hold; counts, without their "
-        "text, of the rarer ones.",
-        "For the scores: summed errors, counts by class, and a histogram of predictions.",
+        "text, of the rarer ones; how many sites use each spelling.",
+        "For the scores: summed errors, counts by class, and a fine histogram of predictions "
+        "by true class, which for few rows is close to a list of them, without their sites.",
     ]
     if job.privacy.aggregation == "plain":
         return {
@@ -28,6 +29,7 @@ def who_learns_what(plan: Plan) -> dict[str, list[str]]:
         "The coordinator learns only totals over sites": [
             *totals,
             "For each total, the largest site's magnitude, to a factor of 16.",
+            *["By name, a site that drops out, or whose update is not finite."] * (not job.exact),
         ],
         "Each site learns": [
             "The agreed schema, the total of training rows, and each round's model."
@@ -42,8 +44,11 @@ def _tolerances(plan: Plan) -> Iterator[str]:
     groups = plan.everyone if job.exact else plan.groups(Query(TRAIN, 1))
     group = min(groups, key=lambda group: len(group.members))
     size = len(group.members)
-    if len(groups) > 1:
-        yield f"Sites are summed in {len(groups)} groups; the coordinator sees each group's total."
+    if len(plan.everyone) > 1:
+        yield (
+            f"All sites form {len(plan.everyone)} groups, and the coordinator sees each group's "
+            "total. A column or category may have a single holder within a group."
+        )
     if group.fewest - group.colluders < 2:
         yield (
             "A lying coordinator, but no colluding site: with min_nodes = 2, a site can subtract "
@@ -84,6 +89,10 @@ def _limits(plan: Plan) -> Iterator[str]:
         yield "Pairs are off: sums over changing cohorts can isolate a single site."
     yield "A total over a category or class that few sites hold describes those sites."
     yield (
-        "A site that colludes with the coordinator can test guesses at rare categories. "
-        "Declare data.categories and data.classes to avoid that."
+        "A coordinator that lies can send every site one crafted model or scale, so that the "
+        "total depends on a single site or row. Masks do not stop that."
+    )
+    yield (
+        "With a colluding site, the coordinator can read rare column names, classes and "
+        "categories. Those in data.ignore, data.classes and data.categories are never tallied."
     )

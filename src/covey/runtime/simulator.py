@@ -111,7 +111,7 @@ class SkipMasks:
         def add_blocks(computed: Computed) -> Ring:
             ring = encoding.zeros()
             for nodes, contribution in computed:
-                fit = fit_to_sum(contribution)
+                fit = fit_to_sum(contribution) | (not attempt.query.sampled)
                 attempt.absent.update({nodes[row]: TOO_LARGE for row in np.flatnonzero(~fit)})
                 rows = np.flatnonzero(fit & [node in counted for node in nodes])
                 if len(rows):

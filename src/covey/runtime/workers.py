@@ -47,7 +47,7 @@ class Workers:
         if self._shelved_for != (query, nodes):
             self._shelf.clear()
             self._shelved_for = (query, nodes)
-        queue = list(enumerate(self._follower.blocks(query, nodes)))[::-1]
+        queue = list(enumerate(self._follower.blocks(query, Block(nodes, shared_key))))[::-1]
 
         def computed() -> Computed:
             while True:

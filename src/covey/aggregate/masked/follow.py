@@ -11,6 +11,7 @@ from covey.aggregate.masked.statements import (
     Advert,
     counted_statement,
     own_mask,
+    pair_key,
     pair_masks,
     seed_hash,
 )
@@ -35,7 +36,7 @@ def follow(member: Member, opening: Message) -> Exchange:
     maskers = turn.group.whole(adverts)
     view = digest(turn.context, *(n.to_bytes(8) + b"".join(a) for n, a in adverts.items()))
     channels = {
-        node: Channel(channel_keys.agree(advert.channel_key, b"covey shares" + view))
+        node: Channel(pair_key(me, channel_keys, node, advert.channel_key, b"covey shares" + view))
         for node, advert in adverts.items()
     }
     seed_shares = shamir.split(seed, turn.group.threshold, len(adverts))

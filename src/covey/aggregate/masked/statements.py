@@ -39,12 +39,21 @@ def own_mask(seed: bytes, context: bytes) -> bytes:
     return derive(seed, b"covey own mask" + context)
 
 
+def pair_key(node: int, keys: KeyPair, peer: int, public: bytes, purpose: bytes) -> bytes:
+    """Bound to both numbers, since many byte strings are the same X25519 key.
+
+    A colluder could otherwise advertise an alias of an honest key, and so cancel that pair's mask.
+    """
+    ends = sorted([node.to_bytes(8) + keys.public, peer.to_bytes(8) + public])
+    return keys.agree(public, purpose + b"".join(ends))
+
+
 def pair_masks(
     node: int, keys: KeyPair, peers: dict[int, Advert], context: bytes
 ) -> tuple[list[bytes], list[bytes]]:
     """The seeds that `node` adds, and those that it subtracts."""
     seeds = {
-        peer: keys.agree(advert.mask_key, b"covey pair mask" + context)
+        peer: pair_key(node, keys, peer, advert.mask_key, b"covey pair mask" + context)
         for peer, advert in peers.items()
         if peer != node
     }

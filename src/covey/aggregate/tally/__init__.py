@@ -6,6 +6,7 @@
 2. The coordinator asks for the text behind the common hashes and claims a count for each. Every
    node adds ρ × its own count, and the first subtracts ρ × the claim, for a keyed random ρ. The
    text shows through only if the claim is true, so a lie about a rare text yields noise.
+3. A keyed proof comes out with each text. Nodes answer questions only about texts with a proof.
 
-A node that colludes with the coordinator has the key, and the two can then test guesses.
+A node that colludes with the coordinator has the key, and the two can then read the rare texts.
 """

@@ -9,52 +9,59 @@ import numpy as np
 from covey.aggregate.tally import sketch
 from covey.core.errors import require
 from covey.core.task import Query
-from covey.core.wire import Array, Arrays
-from covey.crypto.keys import derive
+from covey.core.wire import Array, Arrays, checked
+from covey.crypto.keys import derive, digest
 from covey.crypto.masks import apply_masks
 
 MAX_WIDTH = 1 << 16
 MAX_REVEALED = 1 << 15
 MAX_NODES = (1 << 16) - 1
-TEXT_BYTES = 256
-TEXT_SLOTS = 1 + TEXT_BYTES // 2  # the number of holders, then two bytes a slot
+PROOF_BYTES, TEXT_BYTES = 16, 256
+TEXT_SLOTS = 1 + (PROOF_BYTES + TEXT_BYTES) // 2  # the number of holders, then two bytes a slot
 # Claims and counts are under 2^31, so a false claim leaves noise in every bit from here up.
 TEXT_SHIFT = 32
 
 
 class Item(NamedTuple):
-    """A text on one of several lists. Spellings with the same key count together."""
+    """A text on one of a tally's lists. Spellings with the same key count together."""
 
     list: int
+    topic: str  # what the list is of, such as one column's categories
     key: str
     spelling: str
 
 
+def proof(shared_key: bytes, topic: str, key: str) -> bytes:
+    """Revealed with a common text, so that the coordinator can later show it was not a guess."""
+    return derive(shared_key, b"covey tally proof" + digest(topic.encode(), key.encode()))[
+        :PROOF_BYTES
+    ]
+
+
 def answer(
-    query: Query, items: Mapping[Item, int], fewest: int, key: bytes | None, node: int, nodes: int
+    query: Query, items: Mapping[Item, int], fewest: int, key: bytes, node: int, nodes: int
 ) -> Arrays:
     """Answers either step. No text is given for a key whose total count is under `fewest`."""
-    require(key, "the nodes share no key yet")
-    hash_key = derive(key or b"", b"covey tally hash")
+    hash_key = derive(key, b"covey tally hash")
     tagged = {_tag(item, hash_key): item for item in items}
-    if "width" in query.header:
-        require(1 <= query.header["width"] <= MAX_WIDTH, "the table is too large")
-        counts = {tag: items[item] for tag, item in tagged.items()}
-        return {"table": sketch.build(counts, query.header["width"])}
+    if (width := query.header.get("width")) is not None:
+        require(type(width) is int and 1 <= width <= MAX_WIDTH, "the table's size is invalid")
+        return {"table": sketch.build({tag: items[item] for tag, item in tagged.items()}, width)}
 
-    tags, claims = query.arrays["tags"], query.arrays["claims"]
-    require(len(tags) == len(claims) <= MAX_REVEALED, "too many texts were asked for")
+    # With any other shape, NumPy would spread one true claim over many texts.
+    claims = checked(query.arrays, "claims", "<i8", -1)
+    tags = checked(query.arrays, "tags", "<i8", len(claims), sketch.TAG_WORDS)
+    require(len(tags) <= MAX_REVEALED, "too many texts were asked for")
     require(np.all((claims >= fewest) & (claims < 2**31)), "a rare text was asked for")
     by_key = Counter[sketch.Tag]()
     for tag, item in tagged.items():
         by_key[tag[:-1]] += items[item]
-    texts = np.zeros((len(tags), TEXT_SLOTS), np.uint64)
-    gaps = -claims.astype(np.int64) * (node == 0)
+    texts, gaps = np.zeros((len(tags), TEXT_SLOTS), np.uint64), -claims * (node == 0)
     for row, tag in enumerate(map(tuple, tags.tolist())):
         gaps[row] += by_key[tag[:-1]]
         if tag in tagged:
-            texts[row] = _symbols(tagged[tag].spelling)
-    noise_key = derive(key or b"", b"covey tally noise" + query.digest)
+            texts[row] = _symbols(tagged[tag], key)
+    noise_key = derive(key, b"covey tally noise" + query.digest)
     noise = np.zeros_like(texts)
     apply_masks([noise.ravel()], [derive(noise_key, b"rho")])
     texts = (texts << TEXT_SHIFT) + noise * gaps.view(np.uint64)[:, None]
@@ -66,9 +73,10 @@ def answer(
 
 def _tag(item: Item, key: bytes) -> sketch.Tag:
     """The list in the clear, two words for the key, and one for the spelling."""
-    hashed_key = sketch.words(f"key {item.list} {item.key}".encode(), 2, key)
-    return item.list, *hashed_key, *sketch.words(f"{item.list} {item.spelling}".encode(), 1, key)
+    hashed_key = sketch.words(ascii(item[:3]).encode(), 2, key)
+    return item.list, *hashed_key, *sketch.words(ascii(item[:]).encode(), 1, key)
 
 
-def _symbols(text: str) -> Array:
-    return np.frombuffer(b"\1\0" + text.encode().ljust(TEXT_BYTES, b"\0"), "<u2")
+def _symbols(item: Item, key: bytes) -> Array:
+    text = item.spelling.encode().ljust(TEXT_BYTES, b"\0")
+    return np.frombuffer(b"\1\0" + proof(key, item.topic, item.key) + text, "<u2")

@@ -10,7 +10,14 @@ import numpy as np
 from covey.aggregate.encoding import Part
 from covey.aggregate.sum import Sum
 from covey.aggregate.tally import sketch
-from covey.aggregate.tally.follow import MAX_NODES, MAX_REVEALED, MAX_WIDTH, TEXT_SHIFT, TEXT_SLOTS
+from covey.aggregate.tally.follow import (
+    MAX_NODES,
+    MAX_REVEALED,
+    MAX_WIDTH,
+    PROOF_BYTES,
+    TEXT_SHIFT,
+    TEXT_SLOTS,
+)
 from covey.core.errors import UserError, require
 from covey.core.task import Query
 
@@ -28,8 +35,9 @@ class Entry:
 
 
 class Tally:
-    def __init__(self, sums: Sum, name: str, header: dict[str, Any]) -> None:
-        self._sums, self._name, self._header = sums, name, header
+    def __init__(self, sums: Sum, name: str, header: dict[str, Any], proofs: set[str]) -> None:
+        """`proofs` gains one for each text that is revealed."""
+        self._sums, self._name, self._header, self._proofs = sums, name, header, proofs
         self._round = 0
         if len(sums.plan.manifest.names) > MAX_NODES:
             raise UserError(f"At most {MAX_NODES:,} sites can agree a schema.")
@@ -59,11 +67,10 @@ class Tally:
         symbols = slots >> TEXT_SHIFT
         clear = np.array_equal(symbols << TEXT_SHIFT, slots) and symbols[:, 0].all()
         require(clear, "the nodes' counts changed between the steps of a tally")
-        texts = iter((symbols[:, 1:] // symbols[:, :1]).astype("<u2"))
-        return [
-            min(next(texts).tobytes().rstrip(b"\0").decode(errors="replace") for _ in entry.tags)
-            for entry in entries
-        ]
+        rows = [row.tobytes() for row in (symbols[:, 1:] // symbols[:, :1]).astype("<u2")]
+        self._proofs.update(row[:PROOF_BYTES].hex() for row in rows)
+        texts = (row[PROOF_BYTES:].rstrip(b"\0").decode(errors="replace") for row in rows)
+        return [min(next(texts) for _ in entry.tags) for entry in entries]
 
     def _query(self, header: dict[str, Any], arrays: dict[str, Any]) -> Query:
         self._round += 1

@@ -1,4 +1,7 @@
-"""A site's answers while the schema is agreed. Its notices and errors stay on its own machine."""
+"""A site's answers while the schema is agreed. Its notices and faults stay on its own machine.
+
+Whether it answers never depends on its rows, since a refusal is not hidden.
+"""
 
 import threading
 from collections import Counter
@@ -7,25 +10,29 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from covey.aggregate.tally.follow import Item, answer
-from covey.core.errors import UserError, require
+from covey.core.errors import ProtocolError, require
 from covey.core.job import Data, Kind
-from covey.core.task import Query
+from covey.core.task import Block, Query
 from covey.core.wire import Array, Arrays
 from covey.data.column import CODES, FEWEST_ROWS, Column
-from covey.data.schema import look_up
+from covey.data.schema import Schema, look_up
 from covey.data.sites import Site
 from covey.data.text import category_key, column_key, names_an_id
+from covey.horizontal.schema.vetting import (
+    CLASSES,
+    COLUMNS,
+    Asked,
+    Vetting,
+    categories_of,
+    declared_categories,
+    declared_kind,
+)
 
 KINDS: tuple[Kind, ...] = ("number", "date", "category")
 HOLDS = {"number": "numbers", "date": "dates", "category": "text"}
 FEWEST_SITES = 3  # that must hold a column
 MAX_TEXTS = 1000  # that a site counts for one column, the commonest first
-
-
-def declared_kind(data: Data, name: str) -> Kind | None:
-    kinds: dict[str, Kind] = {column_key(column): kind for column, kind in data.columns.items()}
-    kinds |= {column_key(column): "category" for column in data.categories}
-    return kinds.get(column_key(name))
+TALLIES = (CLASSES, COLUMNS, "categories")
 
 
 def usable_rows(site: Site, data: Data, classes: Sequence[str]) -> Array:
@@ -35,49 +42,80 @@ def usable_rows(site: Site, data: Data, classes: Sequence[str]) -> Array:
     return look_up(site.table.columns[column_key(data.target)], classes, data.match_case) >= 0
 
 
+def conflict_remedy(name: str) -> str:
+    return (
+        "Correct the file, put the column in data.ignore, or read it as text everywhere with "
+        f'{name!r} = "category" under [data.columns].'
+    )
+
+
 class Survey:
     def __init__(
-        self, sites: Sequence[Site], data: Data, notice: Callable[[str], None], inherited: bool
+        self, nodes: int, data: Data, inherited: Schema | None, notice: Callable[[str], None]
     ) -> None:
-        self._sites, self._data, self._notice = sites, data, notice
-        self._why_unlisted = (
-            "the earlier model does not use it"
-            if inherited
-            else f"fewer than {min(FEWEST_SITES, len(sites))} sites have values in it"
-        )
+        self._nodes, self._data, self._inherited, self._notice = nodes, data, inherited, notice
         self._target = column_key(data.target)
         self._told: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
+        self.conflicts: dict[int, str] = {}  # by node: how its column differs from the others'
 
-    def answer(self, query: Query, node: int, key: bytes | None) -> Arrays:
-        site, nodes = self._sites[node], len(self._sites)
-        match query.name:
+    def answers(self, query: Query, block: Block, sites: Sequence[Site]) -> list[Arrays]:
+        asked, key = query.parsed(Asked), block.key()
+        self._vet(query, asked, key)
+        pairs = list(zip(block.nodes, sites, strict=True))
+        if query.name in TALLIES:
+            fewest = min(FEWEST_SITES, self._nodes) if query.name == COLUMNS else FEWEST_ROWS
+            return [
+                answer(query, self._items(query.name, site, asked), fewest, key, node, self._nodes)
+                for node, site in pairs
+            ]
+        return [self._answer(query.name, node, site, asked) for node, site in pairs]
+
+    def _vet(self, query: Query, asked: Asked, key: bytes) -> None:
+        vetting = Vetting(self._data, self._inherited, asked.proofs, key)
+        vetting.columns(asked.columns)
+        if query.name in ("rows", "means", "spreads", "categories"):
+            vetting.classes(asked.classes)
+        if query.name in TALLIES:
+            declared = [declared_categories(self._data, name) for name in asked.columns]
+            settled = any(declared) or (query.name == CLASSES and self._data.classes)
+            require(not settled and not self._inherited, "the job already settles that list")
+        else:
+            require(query.round == 0, "that question is asked once")
+        if query.name in ("means", "spreads", "conflict"):
+            lengths = {len(asked.columns), len(asked.kinds), len(asked.centres or asked.kinds)}
+            require(len(lengths) == 1, "the query is malformed")
+
+    def _answer(self, name: str, node: int, site: Site, asked: Asked) -> Arrays:
+        match name:
             case "target":
                 return self._describe_target(site.table.columns[self._target])
-            case "classes":
-                everything = np.arange(len(site.table))
-                items = self._items(0, site.table.columns[self._target], everything)
-                return answer(query, items, FEWEST_ROWS, key, node, nodes)
             case "rows":
-                usable = usable_rows(site, self._data, query.header["classes"])
+                usable = usable_rows(site, self._data, asked.classes)
                 counts = [(usable & ~site.held_out).sum(), (usable & site.held_out).sum()]
                 return {"counts": np.array([*counts, site.unlabelled, (~usable).sum()])}
-            case "columns":
-                held = {Item(0, k, c.name): 1 for k, c in self._features(site).items() if c.kind}
-                return answer(query, held, min(FEWEST_SITES, nodes), key, node, nodes)
             case "kinds":
-                return self._vote(site, query.header["columns"])
+                return self._vote(site, asked.columns)
             case "conflict":
-                return self._own_up(site, query.header["column"], query.header["kind"])
-            case "categories":
-                rows, items = self._training_rows(site, query), Counter[Item]()
-                for place, name in enumerate(query.header["columns"]):
-                    if column := self._feature(site, name, "category"):
-                        items += self._items(place, column, rows)
-                return answer(query, items, FEWEST_ROWS, key, node, nodes)
-            case _:
-                require(query.name in ("means", "spreads"), "the query is not one of this task's")
-                return self._moments(site, query)
+                for column, usual in zip(asked.columns, asked.kinds, strict=True):
+                    self._own_up(node, site, column, usual)
+                return {"counts": np.zeros(1, np.int64)}
+            case "means" | "spreads":
+                return self._moments(site, asked)
+        raise ProtocolError("the query is not one of this task's")
+
+    def _items(self, tally: str, site: Site, asked: Asked) -> Counter[Item]:
+        if tally == COLUMNS:
+            columns = self._features(site).items()
+            return Counter(Item(0, COLUMNS, key, c.name) for key, c in columns if c.kind)
+        if tally == CLASSES:
+            labels = site.table.columns[self._target]
+            return self._count_texts(0, CLASSES, labels, np.arange(len(site.table)))
+        rows, items = self._training_rows(site, asked), Counter[Item]()
+        for place, name in enumerate(asked.columns):
+            if column := self._feature(site, name, "category"):
+                items += self._count_texts(place, categories_of(name), column, rows)
+        return items
 
     def _features(self, site: Site) -> dict[str, Column]:
         return {key: column for key, column in site.table.columns.items() if key != self._target}
@@ -88,27 +126,22 @@ class Survey:
         return None if column.only_placeholders() else column.kind
 
     def _feature(self, site: Site, name: str, kind: Kind) -> Column | None:
-        """Whatever the coordinator asks, a site never tallies its numbers or its ids."""
-        column = site.table.columns.get(column_key(name))
-        if column is None or column.kind is None:
+        """Whatever the coordinator asks, a site never tallies its numbers or its named ids."""
+        column = self._features(site).get(column_key(name))
+        if column is None or column.kind is None or self._kind(column) not in (kind, None):
             return None
-        require(self._kind(column) in (kind, None), "a column is not of the kind asked for")
-        declared = declared_kind(self._data, column.name)
-        require(declared or not names_an_id(column.name), "a column of ids was asked for")
-        return column
+        return column if declared_kind(self._data, name) or not names_an_id(column.name) else None
 
-    def _training_rows(self, site: Site, query: Query) -> Array:
-        usable = usable_rows(site, self._data, query.header["classes"])
-        return np.flatnonzero(usable & ~site.held_out)
+    def _training_rows(self, site: Site, asked: Asked) -> Array:
+        return np.flatnonzero(usable_rows(site, self._data, asked.classes) & ~site.held_out)
 
     def _describe_target(self, column: Column) -> Arrays:
         continuous = False
         if self._data.problem == "regression" or column.kind == "number":
             distinct = np.unique(column.values("number"))
             continuous = len(distinct) > (2 if (distinct % 1).any() else CODES)
-        return {
-            "counts": np.array([*(column.kind == kind for kind in KINDS), continuous], np.int64)
-        }
+        votes = [*(column.kind == kind for kind in KINDS), continuous]
+        return {"counts": np.array(votes, np.int64)}
 
     def _vote(self, site: Site, names: Sequence[str]) -> Arrays:
         columns, votes = self._features(site), np.zeros((len(names), len(KINDS) + 2), np.int64)
@@ -117,46 +150,45 @@ class Survey:
                 row[:-2] = [self._kind(column) == kind for kind in KINDS]
                 if not declared_kind(self._data, name):
                     row[-2:] = column.looks_like_an_id(), names_an_id(column.name)
+        why = f"fewer than {min(FEWEST_SITES, self._nodes)} sites have values in it"
+        why = "the earlier model does not use it" if self._inherited else why
         for column in columns.values():
-            self._tell("few", column, f"is left out: {self._why_unlisted}.")
+            self._tell("few", column, f"is left out: {why}.")
         return {"counts": votes}
 
-    def _own_up(self, site: Site, name: str, usual: Kind) -> Arrays:
+    def _own_up(self, node: int, site: Site, name: str, usual: Kind) -> None:
         column = site.table.columns.get(column_key(name))
         if column and column.kind and self._kind(column) not in (usual, None):
-            raise UserError(
+            self.conflicts[node] = (
                 f"Column {column.name!r} holds {HOLDS[column.kind]} at site {site.name!r} (such as "
                 f"{str(column.cells.drop_nulls()[0])[:40]!r} in {column.source}) and "
-                f"{HOLDS[usual]} at other sites. Correct the file, put the column in data.ignore, "
-                f'or read it as text everywhere with {column.name!r} = "category" under '
-                "[data.columns]."
+                f"{HOLDS[usual]} at other sites. {conflict_remedy(column.name)}"
             )
-        return {"counts": np.zeros(1, np.int64)}
 
-    def _moments(self, site: Site, query: Query) -> Arrays:
+    def _moments(self, site: Site, asked: Asked) -> Arrays:
         """Each column is its own part, so that each is summed at its own scale."""
-        rows, columns = self._training_rows(site, query), query.header["columns"]
-        filled, sums = np.zeros(len(columns), np.int64), {}
-        for place, (name, kind, *centre) in enumerate(columns):
-            is_target = column_key(name) == self._target
-            column = (
-                site.table.columns[self._target] if is_target else self._feature(site, name, kind)
-            )
+        rows, target = self._training_rows(site, asked), site.table.columns[self._target]
+        filled, sums = np.zeros(len(asked.columns), np.int64), {}
+        for place, (name, kind) in enumerate(zip(asked.columns, asked.kinds, strict=True)):
+            is_target = column_key(name) == self._target and kind == "number"
+            is_target &= target.kind == kind or self._data.problem == "regression"
+            column = target if is_target else self._feature(site, name, kind)
             if kind == "category":
                 filled[place] = column.cells[rows].count() if column else 0
                 continue
             values = column.values(kind)[rows] if column else np.zeros(0)
             values = values[~np.isnan(values)]
             filled[place] = len(values)
-            sums[str(place)] = np.asarray((np.square(values - centre) if centre else values).sum())
+            values = np.square(values - asked.centres[place]) if asked.centres else values
+            sums[str(place)] = np.asarray(values.sum())
         return sums | {"filled": filled}
 
-    def _items(self, place: int, column: Column, rows: Array) -> Counter[Item]:
+    def _count_texts(self, place: int, topic: str, column: Column, rows: Array) -> Counter[Item]:
         counts = sorted(column.count_texts(rows).items(), key=lambda pair: (-pair[1], pair[0]))
         items, first = Counter[Item](), dict[str, str]()
         for text, count in counts[:MAX_TEXTS]:
             key = category_key(text, self._data.match_case)
-            items[Item(place, key, text)] = count
+            items[Item(place, topic, key, text)] = count
             if (other := first.setdefault(key, text)) != text and other.lower() == text.lower():
                 advice = "To keep them apart, set data.match_case = true."
                 self._tell("case", column, f"has {other!r} and {text!r}, read as one. {advice}")

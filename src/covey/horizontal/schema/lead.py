@@ -1,7 +1,7 @@
 """The coordinator's side of agreeing a schema. It decides from totals alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -9,14 +9,15 @@ import numpy as np
 from covey.aggregate.encoding import Part
 from covey.aggregate.sum import Sum
 from covey.aggregate.tally.lead import Entry, Tally
-from covey.core.errors import ProtocolError, UserError, listing
-from covey.core.job import Data, Kind, Problem, Reading
+from covey.core.errors import UserError, listing
+from covey.core.job import Data, Kind, Problem
 from covey.core.task import Query
 from covey.core.wire import Array
 from covey.data.column import CODES, FEWEST_ROWS
 from covey.data.schema import Feature, Schema, Target
 from covey.data.text import category_key, column_key, natural_order
-from covey.horizontal.schema.follow import FEWEST_SITES, KINDS, MAX_TEXTS, declared_kind
+from covey.horizontal.schema.follow import FEWEST_SITES, HOLDS, KINDS, MAX_TEXTS, conflict_remedy
+from covey.horizontal.schema.vetting import declared_categories, declared_kind, reading_of
 
 MAX_CATEGORIES = 250  # of a column; rarer ones count as none
 KEEP_IT = "To keep it, declare it under [data.columns]."
@@ -40,11 +41,12 @@ class Agreement:
     sums: Sum
     data: Data
     notice: Callable[[str], None]
+    proofs: set[str] = field(default_factory=set)  # that the texts in the schema are common
 
     def agree(self) -> tuple[Schema, Rows]:
         self.sums.share_key()
         classes = self._classes()
-        rows = self.count_rows(classes)
+        rows = self._count_rows(classes)
         drafts = self._drafts()
         if not classes:
             drafts.append(_Draft(self.data.target, "number"))
@@ -71,10 +73,30 @@ class Agreement:
                 f"No column is left to predict {self.data.target!r} from. Give the columns the "
                 "same names at every site, and see the notices for those left out."
             )
-        reading = Reading(**self.data.model_dump(include=set(Reading.model_fields)))
-        return Schema(features=tuple(features), target=target, reading=reading), rows
+        return Schema(features=tuple(features), target=target, reading=reading_of(self.data)), rows
 
-    def count_rows(self, classes: Sequence[str]) -> Rows:
+    def inherit(self, schema: Schema) -> tuple[Schema, Rows]:
+        """Checks that the sites' tables fit the schema of an earlier model."""
+        self.sums.share_key()
+        rows = self._count_rows(schema.target.classes)
+        if rows.other_label >= FEWEST_ROWS and not self.data.classes:
+            raise UserError(
+                f"{rows.other_label:,} rows have a label that the model in training.start_from "
+                f"lacks; it knows {listing(schema.target.classes)}. Train afresh, or set "
+                "data.classes to those to leave the rows out."
+            )
+        names = [feature.name for feature in schema.features]
+        fewest = min(FEWEST_SITES, len(self.sums.plan.manifest.names))
+        votes = self._count("kinds", {"columns": names}, len(names), len(KINDS) + 2)
+        holders = votes[:, : len(KINDS)].sum(1)
+        if lacking := [name for name, count in zip(names, holders, strict=True) if count < fewest]:
+            raise UserError(
+                f"The model in training.start_from needs {listing(lacking)}, which fewer than "
+                f"{fewest} sites hold. Add the columns, or remove start_from."
+            )
+        return schema, rows
+
+    def _count_rows(self, classes: Sequence[str]) -> Rows:
         rows = Rows(*self._count("rows", {"classes": classes}, 4).tolist())
         if rows.unlabelled:
             self.notice(f"{rows.unlabelled:,} rows with no {self.data.target!r} are left out.")
@@ -86,17 +108,6 @@ class Agreement:
         if not rows.training:
             raise UserError(f"No row has one of the classes {listing(classes)} as its label.")
         return rows
-
-    def check_held(self, names: Sequence[str]) -> None:
-        """For a schema that comes from an earlier model."""
-        fewest = min(FEWEST_SITES, len(self.sums.plan.manifest.names))
-        votes = self._count("kinds", {"columns": names}, len(names), len(KINDS) + 2)
-        holders = votes[:, : len(KINDS)].sum(1)
-        if lacking := [name for name, count in zip(names, holders, strict=True) if count < fewest]:
-            raise UserError(
-                f"The model in training.start_from needs {listing(lacking)}, which fewer than "
-                f"{fewest} sites hold. Add the columns, or remove start_from."
-            )
 
     def _classes(self) -> tuple[str, ...]:
         """The labels in order, or none for a regression."""
@@ -112,7 +123,7 @@ class Agreement:
         free = kind == "number" and data.problem is None
         if data.problem == "regression" or (free and continuous):
             return ()
-        tally = Tally(self.sums, "classes", {})
+        tally = self._tally("classes")
         entries = tally.count()
         common = [entry for entry in entries if entry.count >= FEWEST_ROWS]
         codes = len(entries) <= CODES and _rows(common) >= 0.9 * _rows(entries)
@@ -138,7 +149,7 @@ class Agreement:
 
     def _drafts(self) -> list[_Draft]:
         sites = len(self.sums.plan.manifest.names)
-        tally = Tally(self.sums, "columns", {})
+        tally = self._tally("columns")
         entries = [entry for entry in tally.count() if entry.count >= min(FEWEST_SITES, sites)]
         holders = dict(zip(tally.reveal(entries), (e.count for e in entries), strict=True))
         names = sorted(holders, key=column_key)
@@ -159,9 +170,12 @@ class Agreement:
         return KINDS[np.argmax(votes)] if any(votes) else "category"
 
     def _find_the_odd_site(self, name: str, usual: Kind) -> NoReturn:
-        """Totals cannot say which site differs, so that site stops the job itself."""
-        self._count("conflict", {"column": name, "kind": usual}, 1)
-        raise ProtocolError(f"sites disagree on what column {name!r} holds")
+        """Totals cannot say which sites differ, so those sites tell their own operators."""
+        self._count("conflict", {"columns": [name], "kinds": [usual]}, 1)
+        raise UserError(
+            f"Column {name!r} does not hold {HOLDS[usual]} at every site; those that differ have "
+            f"been told. {conflict_remedy(name)}"
+        )
 
     def _moments(
         self, drafts: Sequence[_Draft], classes: Sequence[str]
@@ -171,27 +185,28 @@ class Agreement:
         parts = {str(place): Part("statistic") for place in numeric}
         parts["filled"] = Part("count", (len(drafts),))
 
-        def averages(name: str, columns: list[Any]) -> tuple[Array, dict[int, float]]:
-            query = Query(name, header={"columns": columns, "classes": classes})
-            total = self.sums.total(query, parts).parts
+        columns, kinds = [draft.name for draft in drafts], [draft.kind for draft in drafts]
+
+        def averages(name: str, centres: list[float]) -> tuple[Array, dict[int, float]]:
+            header = self._header(columns=columns, kinds=kinds, classes=classes, centres=centres)
+            total = self.sums.total(Query(name, header=header), parts).parts
             filled = total["filled"]
             return filled, {p: float(total[str(p)] / max(filled[p], 1)) for p in numeric}
 
-        filled, means = averages("means", [draft[:2] for draft in drafts])
-        centred = [(*draft[:2], means.get(place, 0)) for place, draft in enumerate(drafts)]
-        stds = {place: variance**0.5 for place, variance in averages("spreads", centred)[1].items()}
+        filled, means = averages("means", [])
+        _, variances = averages("spreads", [means.get(place, 0.0) for place in range(len(drafts))])
+        stds = {place: variance**0.5 for place, variance in variances.items()}
         # A constant column's spread is rounding error, which must not be blown up to 1.
         return filled, means, {p: std for p, std in stds.items() if std > 1e-14 * abs(means[p])}
 
     def _categories(
         self, drafts: Sequence[_Draft], filled: Array, classes: Sequence[str]
     ) -> dict[int, tuple[str, ...]]:
-        declared = {column_key(name): texts for name, texts in self.data.categories.items()}
         texts = [place for place, draft in enumerate(drafts) if draft.kind == "category"]
-        found = {p: list(declared.get(column_key(drafts[p].name), ())) for p in texts}
+        found = {p: list(declared_categories(self.data, drafts[p].name)) for p in texts}
         asked = [place for place in texts if not found[place]]
         names = [drafts[place].name for place in asked]
-        tally = Tally(self.sums, "categories", {"columns": names, "classes": classes})
+        tally = self._tally("categories", columns=names, classes=classes)
         lists: list[list[Entry]] = [[] for _ in asked]
         for entry in tally.count() if asked else ():
             lists[entry.list].append(entry)
@@ -211,8 +226,14 @@ class Agreement:
         }
 
     def _count(self, name: str, header: dict[str, Any], *shape: int) -> Array:
-        total = self.sums.total(Query(name, header=header), {"counts": Part("count", shape)})
-        return total.parts["counts"]
+        query = Query(name, header=self._header(**header))
+        return self.sums.total(query, {"counts": Part("count", shape)}).parts["counts"]
+
+    def _tally(self, name: str, **header: Any) -> Tally:
+        return Tally(self.sums, name, self._header(**header), self.proofs)
+
+    def _header(self, **fields: Any) -> dict[str, Any]:
+        return fields | {"proofs": sorted(self.proofs)}
 
 
 def _commonest(entries: Sequence[Entry]) -> list[Entry]:
