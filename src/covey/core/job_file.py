@@ -1,5 +1,6 @@
 """Reads a job from TOML, and words each mistake for the person who wrote it."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -24,21 +25,33 @@ def load_job(path: Path) -> Job:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is over {MAX_BYTES >> 20} MB, too large to be a job file.")
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        settings = tomllib.loads(text)
     except OSError as error:
-        raise UserError(f"Cannot read the job {path}: {error.strerror}.") from None
+        raise UserError(
+            f"Cannot read the job {path}: {error.strerror}. Name a TOML file."
+        ) from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save the job as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, and paths need /."
-        ) from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}.{_quote_line(text, error)}") from None
     try:
         return Job.model_validate({"data": {}} | settings)
     except ValidationError as error:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         by_key = {fault["loc"][:2]: _describe(fault) for fault in faults}
         raise UserError("\n".join(f"{path}: {text}" for text in by_key.values())) from None
+
+
+def _quote_line(text: str, error: Exception) -> str:
+    """`repr` shows what an editor hides, such as a no-break space from a web page."""
+    if not (place := re.search(r"at line (\d+)", str(error))):
+        return " Close each quote and bracket."
+    line = text.split("\n")[int(place[1]) - 1]
+    return (
+        f" The line is {line[:100]!r}. Write each key once, as key = value with plain spaces; "
+        "text needs straight quotes, and paths need /."
+    )
 
 
 def _describe(fault: ErrorDetails) -> str:
@@ -53,6 +66,8 @@ def _describe(fault: ErrorDetails) -> str:
             return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
         case _ if key == "training.weights":
             return f"{key} must be 'rows', 'uniform' or a table of positive numbers by site."
+        case "int_type" | "float_type" if isinstance(fault["input"], str):
+            return f"{key} = {fault['input']!r} must be a number, written without quotes."
         case _:
             return f"{key} = {fault['input']!r} is not allowed. {fault['msg']}."
 

@@ -11,6 +11,7 @@ import polars as pl
 from covey.core.errors import UserError
 from covey.core.job import Kind
 from covey.core.wire import Array
+from covey.data import dates
 from covey.data.text import names_an_id, tidy
 
 CODES = 20  # up to this many different values can be codes rather than measures
@@ -28,7 +29,7 @@ class Column:
     days: Array | None = None
     placeholders: Array | None = None  # cells such as "-", which among numbers mean missing
 
-    def take(self, index: Array, source: str | None = None) -> Self:
+    def take(self, index: Array | slice, source: str | None = None) -> Self:
         def pick(values: Array | None) -> Array | None:
             return None if values is None else values[index]
 
@@ -41,6 +42,14 @@ class Column:
             days=pick(self.days),
             placeholders=pick(self.placeholders),
         )
+
+    def without(self, codes: Array) -> Self:
+        """With numbers that stand for a gap, such as -999, made missing."""
+        if self.numbers is None or not len(codes):
+            return self
+        gaps = np.isin(self.numbers, codes)
+        cells = self.cells.zip_with(pl.Series(~gaps), self.cells.clear(len(gaps)))
+        return replace(self, cells=cells, numbers=np.where(gaps, np.nan, self.numbers))
 
     @cached_property
     def kind(self) -> Kind | None:
@@ -59,7 +68,9 @@ class Column:
     def values(self, kind: Kind) -> Array:
         """As numbers or days, NaN where missing. Any other cell is an error, never a gap."""
         values = self.days if kind == "date" else self.numbers
-        if values is None:
+        if values is None and kind == "date":  # 20240131 is a date only where one is asked for
+            values = dates.from_digits(self._spelled()).to_numpy()
+        elif values is None:
             values = np.full(len(self.cells), np.nan)
         if len(strays := self._strays(values)):
             raise self._fault(
@@ -74,7 +85,7 @@ class Column:
     @cached_property
     def texts(self) -> tuple[list[str], Array]:
         """The different spellings, and each cell's index into them; -1 where missing."""
-        cells = self.cells.cast(pl.String)
+        cells = self._spelled()
         distinct = cells.drop_nulls().unique(maintain_order=True)
         codes = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
         return [tidy(text) for text in distinct], codes.to_numpy()
@@ -101,6 +112,11 @@ class Column:
             return bool(np.all(steps >= 1) and np.median(steps) == 1 and np.all(steps % 1 == 0))
         return False
 
+    def _spelled(self) -> pl.Series:
+        """A workbook stores the label 1 as 1.0, and shows it as 1."""
+        texts = self.cells.cast(pl.String)
+        return texts.str.strip_suffix(".0") if self.cells.dtype.is_float() else texts
+
     def _strays(self, values: Array) -> Array:
         """Indexes of cells that hold something, but did not parse."""
         stray = np.isnan(values)
@@ -113,7 +129,7 @@ class Column:
         return len(strays) >= FEWEST_ROWS and self.cells.n_unique() <= CODES
 
     def _fault(self, index: int, text: str) -> UserError:
-        value = str(self.cells[index])[:60]
+        value = self._spelled()[index][:60]
         return UserError(
             f"{self.source}, row {self.rows[index]}, column {self.name!r}: {value!r} {text}"
         )

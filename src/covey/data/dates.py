@@ -9,6 +9,7 @@ TIME = (
     r" ?(?:z|utc|(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?"
 )
 NAME = rf"(?<month>{'|'.join(MONTHS)})[a-z]*\.?"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 YEAR = r"(?<year>\d{4}|\d\d)"
 SPELLINGS = (
     r"(?<year>\d{4})[-/.年](?<month>\d\d?)[-/.月](?<day>\d\d?)日?",
@@ -19,21 +20,24 @@ SPELLINGS = (
 )
 DAY_FIRST = rf"(?<day>\d\d?)[-/](?<month>\d\d?)[-/]{YEAR}"
 MONTH_FIRST = rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{YEAR}"
-MAYBE = r"\d[-/.年]\d\d?[-/.月]\d|(?i:[a-z]{3}).*\d\d"
+MAYBE = rf"\d[-/.年]\d\d?[-/.月]\d|(?i:{'|'.join(MONTHS)}).*\d\d"
 
 
 def parse(texts: pl.Series, day_first: bool) -> pl.Series:
     """Float64, null where a text is no date."""
-    text = pl.col("text").str.to_lowercase()
-    patterns = [f"^{date}{TIME}$" for date in (*SPELLINGS, DAY_FIRST if day_first else MONTH_FIRST)]
-    distinct = texts.drop_nulls().unique().to_frame("text")
+    text = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ")
+    patterns = [
+        f"^{WEEKDAY}{date}{TIME}$" for date in (*SPELLINGS, DAY_FIRST if day_first else MONTH_FIRST)
+    ]
+    distinct = texts.drop_nulls().unique().to_frame("text").with_columns(plain=text)
+    plain = pl.col("plain")
     days = [
-        distinct.filter(text.str.contains(pattern))
-        .with_columns(parts=text.str.extract_groups(pattern))
+        distinct.filter(plain.str.contains(pattern))
+        .with_columns(parts=plain.str.extract_groups(pattern))
         .unnest("parts")
         .select("text", days=_days())
         for pattern in patterns
-        if distinct.select(text.str.contains(pattern).any()).item()
+        if distinct.select(plain.str.contains(pattern).any()).item()
     ]
     if not days:
         return pl.Series([None] * len(texts), dtype=pl.Float64)
@@ -43,6 +47,11 @@ def parse(texts: pl.Series, day_first: bool) -> pl.Series:
 
 def from_typed(cells: pl.Series) -> pl.Series:
     return cells.dt.timestamp("us") / MICROSECONDS_A_DAY
+
+
+def from_digits(texts: pl.Series) -> pl.Series:
+    """As in 20240131."""
+    return from_typed(texts.str.extract(r"^(\d{8})$").str.to_date("%Y%m%d", strict=False))
 
 
 def _days() -> pl.Expr:

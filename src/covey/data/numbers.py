@@ -1,50 +1,57 @@
 """Numbers as people write them: either decimal mark, grouped digits, currency and per cent."""
 
-from collections.abc import Iterable
-
 import polars as pl
 
-NOTHING = r"^(?i:|none|-+|–|—|\.|nan|#[a-z/0]+[!?])$"  # stands for a missing number
+NOTHING = r"^(?i:|none|nat|-+|–|—|\.|[+-]?nan|#[a-z/0]+[!?])$"  # stands for a missing number
 CURRENCY = r"\s*[$€£¥₹]\s*"
+GROUPS = {".": "[, ']", ",": "[. ']"}  # by decimal mark
+PLAIN = r"^[-+.,0-9eE]+$"
+TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?$"  # 1,234 is one and a bit, or a thousand and more
 
 
-def _pattern(decimal: str) -> str:
-    group = "[. ']" if decimal == "," else "[, ']"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    return rf"^[+-]?({whole}(\{decimal}\d*)?|\{decimal}\d+)([eE][+-]?\d+)?( ?%)?$".replace(
-        r"\,", ","
-    )
-
-
-def _plain(texts: pl.Series) -> pl.Series:
-    texts = texts.str.normalize("NFKC").str.replace_all(CURRENCY, "")
-    return texts.str.replace_many({"−": "-", "’": "'"})
+def cast(texts: pl.Series) -> pl.Series | None:
+    """The quick way, for a column of plain numbers. None if some text needs a closer look."""
+    head = texts.head(1000)
+    if not head.str.contains(PLAIN).all():
+        return None
+    proofs = head.filter(~head.str.contains(TWO_WAYS))
+    if proofs.str.contains(",", literal=True).any():
+        if texts.str.contains(".", literal=True).any():
+            return None
+        texts = texts.str.replace(",", ".", literal=True)
+    elif not proofs.str.contains(".", literal=True).any() and texts.str.contains(r"\.").any():
+        return None
+    values = texts.cast(pl.Float64, strict=False)
+    return values if values.count() == texts.count() and not values.is_nan().any() else None
 
 
 def parse(texts: pl.Series, decimal: str) -> pl.Series:
     """Float64, null where a text is no number."""
-    if decimal == "." and (quick := texts.cast(pl.Float64, strict=False)).null_count() == (
-        texts.null_count()
-    ):
-        return quick
     texts = _plain(texts)
-    digits = texts.str.replace_all("[. '%]" if decimal == "," else "[, '%]", "")
-    numbers = digits.str.replace(",", ".").cast(pl.Float64, strict=False)
-    percent = texts.str.ends_with("%").cast(pl.Float64)
-    valid = texts.str.contains(_pattern(decimal)) | texts.str.contains("^[+-]?(?i:inf|infinity)$")
-    return (numbers / (1 + 99 * percent)).set(~valid.fill_null(False), None)
+    digits = texts.str.replace_all(f"{GROUPS[decimal]}|%", "").str.replace(",", ".", literal=True)
+    valid = texts.str.contains(_pattern(decimal)).fill_null(False)
+    scale = 1 + 99 * texts.str.ends_with("%").cast(pl.Float64)
+    return (digits.cast(pl.Float64, strict=False) / scale).set(~valid, None)
 
 
-def evidence(columns: Iterable[pl.Series]) -> tuple[set[str], str | None]:
-    """The decimal marks that columns of numbers prove, and a value like 1,234 that proves none."""
-    marks, doubtful = set(), None
-    for texts in columns:
-        marked = _plain(texts.filter(texts.str.contains("[.,]")).unique(maintain_order=True))
-        point, comma = (marked.str.contains(_pattern(mark)) for mark in ".,")
-        if len(marked) and 2 * (point | comma).sum() > len(marked):
-            marks |= {
-                mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()
-            }
-            if (both := point & comma).any():
-                doubtful = marked.filter(both)[0]
-    return marks, doubtful
+def proven_marks(texts: pl.Series) -> set[str]:
+    """The decimal marks that some number needs, if most texts with a mark are numbers."""
+    marked = _plain(texts.filter(texts.str.contains("[.,]")))
+    point, comma = (marked.str.contains(_pattern(mark)) for mark in ".,")
+    if 2 * (point | comma).sum() <= len(marked):
+        return set()
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def _pattern(decimal: str) -> str:
+    group = GROUPS[decimal]
+    thousands, lakhs = rf"[1-9]\d{{0,2}}({group}\d{{3}})+", r"[1-9]\d?(,\d\d)+,\d{3}"
+    whole = rf"\d+|{thousands}|{lakhs}" if decimal == "." else rf"\d+|{thousands}"
+    digits = rf"({whole})([{decimal}]\d*)?|[{decimal}]\d+"
+    return rf"^[+-]?(({digits})([eE][+-]?\d+)?( ?%)?|(?i:inf(inity)?))$"
+
+
+def _plain(texts: pl.Series) -> pl.Series:
+    texts = texts.str.replace_all("[²³¹½¼¾]", "?")  # NFKC would make 102 of 10²
+    texts = texts.str.normalize("NFKC").str.replace_all(CURRENCY, "")
+    return texts.str.replace_many({"−": "-", "’": "'"})

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from covey.core.errors import UserError, listing, suggest
 from covey.core.job import Data
 from covey.core.wire import Array
 from covey.data.table import Table, read_table
-from covey.data.text import category_key, column_key, natural_order
+from covey.data.text import Notice, category_key, column_key, natural_order
 
-Notice = Callable[[str], None]
+MAX_SITES = 100_000  # from one file's site column
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,11 @@ def _split(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
     """Rows with no site form one of their own, so that none is lost."""
     key = column_key(data.site_column or "")
     spellings, codes = table.columns[key].texts
+    if len(spellings) > MAX_SITES:
+        raise UserError(
+            f"{table.source}: data.site_column {data.site_column!r} has {len(spellings):,} "
+            f"different values, and the limit is {MAX_SITES:,} sites. Choose another column."
+        )
     keys = [category_key(text, data.match_case) for text in spellings]
     names: dict[str, str] = {}
     for _, text, site in sorted(zip(-np.bincount(codes + 1)[1:], spellings, keys, strict=True)):
@@ -120,11 +125,13 @@ def _split(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
         table.rows,
         {other: column for other, column in table.columns.items() if other != key},
         table.skipped,
-    )
-    ends = np.cumsum(np.bincount(places[codes], minlength=len(sites)))
-    for site, rows in zip(sites.tolist(), np.split(order, ends[:-1]), strict=True):
-        if len(rows):
-            yield site, rest.take(rows, f"{table.source} (site {site!r})")
+    ).take(order)  # sorted once, so that each site is a slice and not a copy
+    sizes = np.bincount(places[codes], minlength=len(sites))
+    for site, size, end in zip(
+        sites.tolist(), sizes.tolist(), sizes.cumsum().tolist(), strict=True
+    ):
+        if size:
+            yield site, rest.take(slice(end - size, end), f"{table.source} (site {site!r})")
 
 
 def _labelled(table: Table, data: Data) -> Array:

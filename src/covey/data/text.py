@@ -2,27 +2,41 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
 
 MAX_BYTES = 256  # of a name or category, as sites compare them
+INVISIBLE = dict.fromkeys(map(ord, "\0\xad\u200b\ufeff"))
+
+Notice = Callable[[str], None]
 
 
 def tidy(text: str) -> str:
     """The spelling that is kept and shown."""
-    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+    text = " ".join(unicodedata.normalize("NFC", text).translate(INVISIBLE).split())
     return text.encode()[:MAX_BYTES].decode(errors="ignore").rstrip()
 
 
+@lru_cache(maxsize=1 << 16)  # every site asks for the same names
 def column_key(name: str) -> str:
     """`Heart Rate`, `heart_rate` and `HeartRate` are one column."""
-    return re.sub(r"(?<=\w)-(?=\w)|[\s_\ufeff]", "", _fold(tidy(name)).casefold())
+    return re.sub(r"(?<=\w)-(?=\w)|[\s_]", "", _fold(tidy(name)).casefold())
 
 
+@lru_cache(maxsize=1 << 16)
 def category_key(text: str, match_case: bool) -> str:
     """`Yes` is `yes`, and `1.0` is `1`. Leading zeros count, as they do in codes."""
-    key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", _fold(tidy(text)))
+    key = _fold(tidy(text))
+    if re.fullmatch(r"[+-]?\d\.\d+[eE][+-]\d+", key):  # as NumPy saves numbers
+        key = repr(float(key))
+    if number := re.fullmatch(r"(?:\+|(-))?(\d+)(?:(?:\.|,(?!\d{3}$))(\d+))?", key):
+        sign, whole, decimals = number.groups("")
+        key = sign + whole + (f".{decimals}" if decimals.strip("0") else "")
+    key = re.sub(r"(?<=\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", "", key)  # a typed date
     return key if match_case else key.casefold()
 
 
+@lru_cache(maxsize=1 << 16)
 def names_an_id(name: str) -> bool:
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name)
     last = words[-1].casefold() if words else ""
