@@ -3,6 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -21,20 +22,23 @@ SECTIONS: dict[str, type[Section]] = {
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 
 
-def load_job(path: Path) -> Job:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is over {MAX_BYTES >> 20} MB, too large to be a job file.")
+            raise UserError(f"{path} is over {MAX_BYTES >> 20} MB, too large to hold settings.")
         text = path.read_text(encoding="utf-8-sig")
-        settings = tomllib.loads(text)
     except OSError as error:
-        raise UserError(
-            f"Cannot read the job {path}: {error.strerror}. Name a TOML file."
-        ) from None
+        raise UserError(f"Cannot read {path}: {error.strerror}. Name a TOML file.") from None
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save the job as UTF-8.") from None
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}.{_quote_line(text, error)}") from None
+
+
+def load_job(path: Path) -> Job:
+    settings = read_toml(path)
     try:
         return Job.model_validate({"data": {}} | settings)
     except ValidationError as error:

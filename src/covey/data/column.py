@@ -23,38 +23,41 @@ LARGEST = 1e15  # so that sums of squares stay within the top level of a sum
 class Column:
     name: str
     source: str  # the file, and the site if it holds several
-    rows: Array  # each cell's row in the file
-    cells: pl.Series  # null where missing
+    file_rows: Array  # each cell's row in the file
+    file_cells: pl.Series  # null where missing
     numbers: Array | None = None  # NaN where a cell is no number; None if none is
     days: Array | None = None
     placeholders: Array | None = None  # cells such as "-", which among numbers mean missing
+    index: Array | None = None  # which of the file's cells are this column's; None for all
 
-    def take(self, index: Array | slice, source: str | None = None) -> Self:
+    @property
+    def rows(self) -> Array:
+        return self.file_rows if self.index is None else self.file_rows[self.index]
+
+    @cached_property
+    def cells(self) -> pl.Series:
+        """Picked on demand, since the text of a column of numbers is seldom needed again."""
+        return self.file_cells if self.index is None else self.file_cells[self.index]
+
+    def take(self, index: Array, source: str | None = None) -> Self:
         def pick(values: Array | None) -> Array | None:
             return None if values is None else values[index]
 
         return replace(
             self,
             source=source or self.source,
-            rows=self.rows[index],
-            cells=self.cells[index],
             numbers=pick(self.numbers),
             days=pick(self.days),
             placeholders=pick(self.placeholders),
+            index=index if self.index is None else self.index[index],
         )
-
-    def without(self, codes: Array) -> Self:
-        """With numbers that stand for a gap, such as -999, made missing."""
-        if self.numbers is None or not len(codes):
-            return self
-        gaps = np.isin(self.numbers, codes)
-        cells = self.cells.zip_with(pl.Series(~gaps), self.cells.clear(len(gaps)))
-        return replace(self, cells=cells, numbers=np.where(gaps, np.nan, self.numbers))
 
     @cached_property
     def kind(self) -> Kind | None:
         """What most cells are; None if all are missing."""
-        if self.cells.null_count() == len(self.cells):
+        if self.numbers is not None and len(self.numbers) and not np.isnan(self.numbers).any():
+            return "number"
+        if not self.cells.count():
             return None
         candidates: dict[Kind, Array | None] = {"number": self.numbers, "date": self.days}
         for kind, values in candidates.items():

@@ -1,26 +1,26 @@
 """Numbers as people write them: either decimal mark, grouped digits, currency and per cent."""
 
+import re
+
 import polars as pl
 
 NOTHING = r"^(?i:|none|nat|-+|–|—|\.|[+-]?nan|#[a-z/0]+[!?])$"  # stands for a missing number
 CURRENCY = r"\s*[$€£¥₹]\s*"
 GROUPS = {".": "[, ']", ",": "[. ']"}  # by decimal mark
-PLAIN = r"^[-+.,0-9eE]+$"
-TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3} ?%?$"  # 1,234 is one and a bit, or a thousand and more
+PLAIN = r"[-+.,0-9eE]*"
+TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
 
 
 def cast(texts: pl.Series) -> pl.Series | None:
     """The quick way, for a column of plain numbers. None if some text needs a closer look."""
-    head = texts.head(1000)
-    if not head.str.contains(PLAIN).all():
+    head = [text for text in texts.head(100).to_list() if text is not None]
+    if not re.fullmatch(PLAIN, "".join(head)):
         return None
-    proofs = head.filter(~head.str.contains(TWO_WAYS))
-    if proofs.str.contains(",", literal=True).any():
-        if texts.str.contains(".", literal=True).any():
-            return None
+    proofs = "".join(text for text in head if not TWO_WAYS.fullmatch(text))
+    if ("," in proofs or "." not in proofs) and texts.str.contains(".", literal=True).any():
+        return None
+    if "," in proofs:
         texts = texts.str.replace(",", ".", literal=True)
-    elif not proofs.str.contains(".", literal=True).any() and texts.str.contains(r"\.").any():
-        return None
     values = texts.cast(pl.Float64, strict=False)
     return values if values.count() == texts.count() and not values.is_nan().any() else None
 

@@ -125,13 +125,11 @@ def _split(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
         table.rows,
         {other: column for other, column in table.columns.items() if other != key},
         table.skipped,
-    ).take(order)  # sorted once, so that each site is a slice and not a copy
-    sizes = np.bincount(places[codes], minlength=len(sites))
-    for site, size, end in zip(
-        sites.tolist(), sizes.tolist(), sizes.cumsum().tolist(), strict=True
-    ):
-        if size:
-            yield site, rest.take(slice(end - size, end), f"{table.source} (site {site!r})")
+    )
+    ends = np.cumsum(np.bincount(places[codes], minlength=len(sites)))
+    for site, rows in zip(sites.tolist(), np.split(order, ends[:-1]), strict=True):
+        if len(rows):
+            yield site, rest.take(rows, f"{table.source} (site {site!r})")
 
 
 def _labelled(table: Table, data: Data) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from covey.core.errors import UserError, listing, suggest
@@ -32,7 +33,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, index: Array | slice, source: str | None = None) -> Self:
+    def take(self, index: Array, source: str | None = None) -> Self:
         columns = {key: column.take(index, source) for key, column in self.columns.items()}
         return type(self)(source or self.source, self.rows[index], columns, self.skipped)
 
@@ -83,10 +84,10 @@ def read_table(
             columns[key] = Column(name, str(path), rows, cells, _array(floats))
     texts = [c.cells for k, c in columns.items() if k not in as_text and c.cells.dtype == pl.String]
     parser = Parser(path, sheet.separator, reading, texts, notice)
-    codes = pl.Series(reading.missing, dtype=pl.String).cast(pl.Float64, strict=False)
+    markers = pl.Series(reading.missing, dtype=pl.String)
+    codes = markers.cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_numpy()
     for key, column in columns.items():
-        column = column if key in as_text else _parse(column, parser)
-        columns[key] = column.without(codes.drop_nulls().drop_nans().to_numpy())
+        columns[key] = _drop_codes(column if key in as_text else _parse(column, parser), codes)
     return Table(str(path), rows, columns, tuple(skipped))
 
 
@@ -112,6 +113,15 @@ def _drop_markers(cells: pl.Series, markers: Sequence[str]) -> pl.Series:
     pattern = "|".join(pl.escape_regex(marker.strip()) for marker in markers)
     found = cells.str.contains(f"^(?i:{pattern})$").fill_null(False)
     return cells.set(found, None) if found.any() else cells
+
+
+def _drop_codes(column: Column, codes: Array) -> Column:
+    """Markers that are numbers, such as -999, match by value."""
+    if column.numbers is None or not len(codes):
+        return column
+    gaps = np.isin(column.numbers, codes)
+    cells = column.cells.set(pl.Series(gaps), None)
+    return replace(column, file_cells=cells, numbers=np.where(gaps, np.nan, column.numbers))
 
 
 def _parse(column: Column, parser: Parser) -> Column:
