@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import command, masking, memory, mnist, simulation, small_models
+from benchmarks import command, masking, memory, mnist, network, simulation, small_models
 
 BENCHMARKS = {
     "meters": simulation.meters,
@@ -12,10 +12,13 @@ BENCHMARKS = {
     "command": command.run,
     "memory": memory.run,
     "mnist": mnist.run,
+    "network": network.run,
+    "fleet": network.fleet,
 }
 
-for name in sys.argv[1:] or BENCHMARKS:
-    if name not in BENCHMARKS:
-        sys.exit(f"There is no benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
-    print(f"== {name}", flush=True)
-    BENCHMARKS[name]()
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BENCHMARKS:
+        if name not in BENCHMARKS:
+            sys.exit(f"There is no benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
+        print(f"== {name}", flush=True)
+        BENCHMARKS[name]()

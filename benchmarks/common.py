@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,10 @@ def peer(script, *arguments):
 def report(what, figures, target=None, met=None):
     verdict = f"  [{target}: {'met' if met else 'MISSED'}]" if target else ""
     print(f"{what}: {figures}{verdict}", flush=True)
+
+
+def memory_mb(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 def have(path):

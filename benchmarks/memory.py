@@ -1,11 +1,9 @@
 """Peak memory as the cohort and the rounds grow, each in a fresh process."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
-from benchmarks.common import report
+from benchmarks.common import memory_mb, report
 
 
 def peak_mb(cohort, rounds):
@@ -27,4 +25,4 @@ if __name__ == "__main__":
     nodes = [(torch.randn(4, 1000), torch.randint(1000, (4,))) for _ in range(1000)]
     training = covey.Training(cohort=int(sys.argv[1]), rounds=int(sys.argv[2]), lr=0.01)
     covey.simulate(covey.Job(model=model, training=training), nodes)
-    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024)
+    print(memory_mb("VmHWM"))

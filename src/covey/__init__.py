@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from covey.api import Run as Run
     from covey.api import check as check
+    from covey.api import join as join
     from covey.api import predict as predict
+    from covey.api import serve as serve
     from covey.api import simulate as simulate
     from covey.core.errors import CoveyError as CoveyError
     from covey.core.errors import StoppedError as StoppedError
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts at once.
 _EXPORTS = {
-    "covey.api": ("Run", "check", "predict", "simulate"),
+    "covey.api": ("Run", "check", "join", "predict", "serve", "simulate"),
     "covey.core.errors": ("CoveyError", "StoppedError", "UserError"),
     "covey.core.job": ("Data", "Job", "Model", "Privacy", "Simulation", "Training"),
     "covey.core.task": ("Watcher",),

@@ -15,7 +15,7 @@ from covey.aggregate.masked.lead import lead
 from covey.aggregate.masked.statements import Advert, pair_masks
 from covey.core.errors import ProtocolError
 from covey.core.task import TRAIN, Query
-from covey.core.wire import Message, decode
+from covey.core.wire import Message
 from covey.crypto.keys import KeyPair, new_secret
 from covey.runtime.simulator import FullProtocol
 
@@ -33,7 +33,7 @@ def meddle(monkeypatch):
     exchange, transcript = FullProtocol.exchange, []
 
     def install(change=lambda link, node, request: request):
-        def meddling(link, requests):
+        def meddling(link, requests, most=0):
             for node, request in requests.items():
                 if (request := change(link, node, request)) is not None:
                     for _, reply in exchange(link, {node: request}):
@@ -119,7 +119,8 @@ class Liar:
 
 
 @pytest.fixture
-def liar(meddle):
+def liar(meddle, monkeypatch):
+    monkeypatch.setattr("covey.aggregate.masked.lead.verify", lambda *_: None)
     with summing(vectors(10), 10, full_protocol=True) as sums:
         yield Liar(sums, meddle())
 
@@ -234,7 +235,7 @@ def test_an_attempt_number_is_used_once(liar):
 
 def test_a_repeated_request_gets_identical_bytes(liar, meddle):
     def twice(link, node, request):
-        first.append(link.host(node).handle(request.encode()))
+        first.append(link.host(node).handle(request.encode()).encode())
         return request
 
     first, transcript = [], meddle(twice)
@@ -246,13 +247,13 @@ def test_a_masked_node_does_not_answer_a_plain_request(liar):
     attempt = Attempt(
         1, Query(TRAIN, 1), liar.plan.everyone[0], Encoding({}, {"v": Scale(32, 0)}, 10)
     )
-    assert decode(liar.link.host(0).handle(attempt.opening("plain").encode())).kind == "refused"
+    assert liar.link.host(0).handle(attempt.opening("plain").encode()).kind == "refused"
 
 
 def test_a_false_share_never_gives_a_wrong_sum(liar, monkeypatch):
     exchange = FullProtocol.exchange
 
-    def corrupting(link, requests):
+    def corrupting(link, requests, most=0):
         for node, reply in exchange(link, requests):
             bad = (node, reply.kind) == (0, "opened")
             yield node, replace(reply, arrays={"rows": reply.arrays["rows"] ^ 1}) if bad else reply

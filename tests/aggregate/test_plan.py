@@ -72,7 +72,7 @@ def test_too_small_a_crowd_is_refused(nodes, settings, remedy):
 
 @pytest.mark.parametrize("asked", [{"min_nodes": 2}, {"pairs": False}, {"aggregation": "plain"}])
 def test_less_protection_needs_the_sites_consent_too(asked):
-    privacy = covey.Privacy(**asked)
-    Policy.consenting_to(privacy).check("basel", privacy)
+    job = covey.Job(privacy=asked)
+    Policy.consenting_to(job).check("basel", job)
     with pytest.raises(covey.UserError, match=f"'basel'.*{next(iter(asked))}"):
-        Policy().check("basel", privacy)
+        Policy().check("basel", job)

@@ -77,8 +77,8 @@ def test_no_rare_text_and_no_sites_count_crosses_the_wire(tmp_path, monkeypatch)
     tables["h1"] = tables["h1"].with_columns(research_flag=1)
 
     def recording(host, request):
-        wire.extend([request, handle(host, request)])
-        return wire[-1]
+        wire.extend([request, (reply := handle(host, request)).encode()])
+        return reply
 
     monkeypatch.setattr(Host, "handle", recording)
     covey.simulate(table_job(tmp_path, tables, data={"holdout": 0}), full_protocol=True)

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import covey
-from covey.core.task import TRAIN, Query
+from covey.core.task import TRAIN, Block, Query
 from covey.learn.modules import read_weights
 from covey.learn.trainer import Trainer
 
@@ -82,7 +82,7 @@ CASES = {
 def train(model, loss, nodes, blocks=None):
     trainer = Trainer(model, loss, dict(enumerate(nodes)), TRAINING)
     query = Query(TRAIN, 1, {"lr": 0.05}, read_weights(model))
-    results = [trainer.train(query, block) for block in blocks or [range(len(nodes))]]
+    results = [trainer.train(query, Block(block)) for block in blocks or [range(len(nodes))]]
     updates = {name: np.concatenate([u[name] for u, _ in results]) for name in query.arrays}
     return trainer.choice.name, updates, np.concatenate([losses for _, losses in results])
 

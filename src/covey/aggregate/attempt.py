@@ -1,14 +1,14 @@
 """One try at one group's sum, and the interface of the ways to hide it."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from covey.aggregate.encoding import Encoding, Ring, Scale
 from covey.aggregate.plan import Group, Manifest
 from covey.core.errors import ProtocolError
-from covey.core.link import Link
+from covey.core.link import SMALL, Link
 from covey.core.task import Query
 from covey.core.wire import Message
 from covey.crypto.keys import digest
@@ -30,6 +30,7 @@ class Attempt:
     # The way of hiding updates both, and the next attempt starts from them.
     absent: dict[int, str] = field(default_factory=dict)
     counted: frozenset[int] | None = None
+    before_publishing: Callable[[frozenset[int]], None] = lambda counted: None
 
     @property
     def present(self) -> list[int]:
@@ -45,6 +46,13 @@ class Attempt:
             raise ShortfallError
         return counted
 
+    def can_finish(self) -> bool:
+        try:
+            self.countable()
+        except ShortfallError:
+            return False
+        return True
+
     def opening(self, kind: str) -> Message:
         query = self.query
         header = {
@@ -57,11 +65,11 @@ class Attempt:
         return Message(kind, header, query.arrays)
 
     def ask(
-        self, link: Link, requests: Mapping[int, Message], expect: str
+        self, link: Link, requests: Mapping[int, Message], expect: str, most: int = SMALL
     ) -> Iterator[tuple[int, Message]]:
         """Yields the replies of the expected kind. Every other node becomes absent."""
         self.absent.update(dict.fromkeys(requests, SILENT))
-        for node, reply in link.exchange(requests):
+        for node, reply in link.exchange(requests, most):
             if reply.kind == expect:
                 del self.absent[node]
                 yield node, reply
@@ -72,7 +80,7 @@ class Attempt:
         """A running sum of those who can be counted. An upload is held only until its mate's."""
         total, waiting = self.encoding.zeros(), {}
         unit_of = {node: unit for unit in self.group.units for node in unit}
-        for node, reply in self.ask(link, requests, "upload"):
+        for node, reply in self.ask(link, requests, "upload", total.message().size()):
             try:
                 ring = self.encoding.received(reply)
             except ProtocolError as error:
@@ -83,6 +91,7 @@ class Attempt:
             if all(mate in waiting for mate in unit_of[node]):
                 for mate in unit_of[node]:
                     total += waiting.pop(mate)
+            del reply, ring  # a spooled upload is in memory while it is referred to
         return total
 
     def context(self, manifest: Manifest) -> bytes:
@@ -110,4 +119,4 @@ class Hider(Protocol):
     def share_key(self) -> Collection[int]:
         """Gives the nodes one key that the coordinator lacks. Returns those it missed."""
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool: ...
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]: ...

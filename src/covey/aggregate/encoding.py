@@ -146,6 +146,7 @@ class Encoding:
                 _add_rounded(slots, values, rows, factors)
 
     def decode(self, ring: Ring) -> dict[str, Reading]:
+        """Uses up the ring: each part becomes floats of its own width, in place."""
         raised = ring.narrow[: self._signals].reshape(-1, SIGNAL_SLOTS) != 0
         signals = dict(zip(self._floats, raised, strict=True))
         readings = {}
@@ -159,7 +160,7 @@ class Encoding:
                 continue
             exceeded = np.flatnonzero(signals[name][: len(LEVELS)])
             readings[name] = Reading(
-                np.asarray(steps * 2.0 ** self.scales[name].exponent),
+                _to_floats(steps, self.scales[name].exponent),
                 peak=CEILINGS[exceeded[-1]] if len(exceeded) else 0.0,
                 overflow=bool(signals[name][len(LEVELS) :].any()),
             )
@@ -176,6 +177,15 @@ class Encoding:
 
 def layout(kind: Kind, like: Arrays) -> dict[str, Part]:
     return {name: Part(kind, array.shape) for name, array in like.items()}
+
+
+def _to_floats(steps: Array, exponent: int) -> Array:
+    flat = steps.reshape(-1)
+    floats = flat.view(f"f{flat.itemsize}")
+    with np.errstate(over="ignore"):  # random words in a spoilt part may not fit
+        for start in range(0, len(flat), CHUNK):
+            floats[start : start + CHUNK] = flat[start : start + CHUNK] * 2.0**exponent
+    return floats.reshape(steps.shape)
 
 
 def _add_rounded(slots: Array, values: Array, rows: Array | slice, factors: Array) -> None:

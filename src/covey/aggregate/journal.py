@@ -1,36 +1,32 @@
 """What a node must remember across a crash to keep its promises. It holds no secret of a sum."""
 
 import json
-import sqlite3
 from collections.abc import Collection
 from pathlib import Path
 
 from covey.aggregate.sum import MAX_SCALES
-from covey.core.errors import UserError, require
+from covey.core.errors import require
+from covey.core.files import open_database
 from covey.core.task import Query
 
 FORMAT = 1
+TABLES = """
+    CREATE TABLE IF NOT EXISTS attempts (manifest BLOB PRIMARY KEY, latest INTEGER);
+    CREATE TABLE IF NOT EXISTS keys (manifest BLOB PRIMARY KEY, key BLOB);
+    CREATE TABLE IF NOT EXISTS trained (
+        manifest BLOB, round INTEGER, query BLOB, PRIMARY KEY (manifest, round)
+    );
+    CREATE TABLE IF NOT EXISTS published (
+        manifest BLOB, name TEXT, round INTEGER, version BLOB, counted TEXT,
+        PRIMARY KEY (manifest, name, round, version)
+    )
+"""
 
 
 class Journal:
     def __init__(self, manifest: bytes, path: Path | None = None) -> None:
         self._manifest = manifest
-        self._db = sqlite3.connect(path or ":memory:")
-        if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
-            raise UserError(f"{path} was written by a newer Covey. Upgrade to go on.")
-        self._db.executescript(f"""
-            PRAGMA synchronous = FULL;
-            PRAGMA user_version = {FORMAT};
-            CREATE TABLE IF NOT EXISTS attempts (manifest BLOB PRIMARY KEY, latest INTEGER);
-            CREATE TABLE IF NOT EXISTS keys (manifest BLOB PRIMARY KEY, key BLOB);
-            CREATE TABLE IF NOT EXISTS trained (
-                manifest BLOB, round INTEGER, query BLOB, PRIMARY KEY (manifest, round)
-            );
-            CREATE TABLE IF NOT EXISTS published (
-                manifest BLOB, name TEXT, round INTEGER, version BLOB, counted TEXT,
-                PRIMARY KEY (manifest, name, round, version)
-            );
-        """)
+        self._db = open_database(path, FORMAT, TABLES)
         kept = self._db.execute("SELECT key FROM keys WHERE manifest = ?", (manifest,)).fetchone()
         self.shared_key: bytes | None = kept and kept[0]
 

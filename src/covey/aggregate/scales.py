@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from covey.aggregate.encoding import (
     LEVELS,
     PROBE,
@@ -16,8 +14,9 @@ from covey.aggregate.encoding import (
     Scale,
     node_limit,
 )
+from covey.core.wire import Array
 
-TOLERANCE = 1e-5  # worst-case error of an update's total, over its largest entry
+TOLERANCE = 0.99e-5  # worst-case error of an update over its largest entry; float32 adds 6e-8
 # In 64 bits: the bits left free for growth, and the most that a statistic may leave unused.
 SPARE = {"update": 12, "statistic": 1}
 WASTE = 5
@@ -59,7 +58,7 @@ def review(
         if part.kind == "count":
             continue
         (values, peak, overflow), scale = readings[name], encoding.scales[name]
-        largest = None if overflow or scale == PROBE else float(np.abs(values).max(initial=0))
+        largest = None if overflow or scale == PROBE else _largest(values)
         seen[name] = (peak, largest)
         if largest is not None and (peak == 0 or _precise(part, scale, seen[name], nodes, counted)):
             continue
@@ -69,6 +68,10 @@ def review(
     if encoding.probing:
         return predict(encoding.parts, seen, nodes)
     return Encoding(encoding.parts, {**encoding.scales, **better}, nodes) if better else None
+
+
+def _largest(values: Array) -> float:
+    return min(float(max(values.max(initial=0), -values.min(initial=0))), 2.0**200)  # never inf
 
 
 def _precise(

@@ -3,20 +3,23 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from covey.aggregate import scales
 from covey.aggregate.attempt import SILENT, Attempt, Hider, ShortfallError
 from covey.aggregate.encoding import TOO_LARGE, Part
 from covey.aggregate.plan import Group, Plan
+from covey.core.checkpoint import Memory
 from covey.core.errors import DivergedError, StoppedError, listing, require
 from covey.core.task import Query, Watcher
 from covey.core.wire import Arrays
 
 MAX_SCALES = 4  # versions of one sum that a node will help to unmask
-MAX_WAITS = 5  # times that one sum waits for nodes that come back and leave again
+MAX_WAITS = 10  # times that one sum waits for nodes that come back and leave again
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,13 @@ class Total:
 
 
 class Sum:
-    def __init__(self, plan: Plan, hider: Hider, watcher: Watcher) -> None:
-        self.plan, self._hider, self._watcher = plan, hider, watcher
+    def __init__(self, plan: Plan, hider: Hider, watcher: Watcher, memory: Memory) -> None:
+        """`memory` lets a restarted coordinator keep to what the nodes' journals hold it to."""
+        self.plan, self._hider, self._watcher, self._memory = plan, hider, watcher, memory
         self.seen: dict[str, scales.Seen] = {}  # by query; a checkpoint must keep it
         self.preamble: dict[str, Any] = {}  # added to the header of every query
-        self._numbers = itertools.count(1)
+        memory["starts"] = starts = memory.get("starts", 0) + 1
+        self._numbers = itertools.count(starts << 32)
 
     def total(self, query: Query, parts: Mapping[str, Part]) -> Total:
         """The sum over the query's whole cohort."""
@@ -39,7 +44,7 @@ class Sum:
         sums, counted = first.parts, set(first.counted)
         for total in totals:
             for name, values in total.parts.items():
-                sums[name] += values
+                sums[name] = np.add(sums[name], values, dtype=np.result_type(values, np.int64))
             counted |= total.counted
         return Total(sums, frozenset(counted))
 
@@ -59,16 +64,16 @@ class Sum:
     def _sum_group(self, query: Query, parts: Mapping[str, Part], group: Group) -> Total:
         seen = self.seen.setdefault(query.name, {})
         attempt = Attempt(0, query, group, scales.predict(parts, seen, len(group.members)))
-        if not query.sampled:
+        if query.sampled:
+            self._recall_published(attempt)
+        else:
             attempt.counted = frozenset(group.members)
         deadline, waits, redone = None, 0, 0
         while True:
-            try:
-                attempt.countable()
-            except ShortfallError:
+            if not attempt.can_finish():
                 deadline = deadline or time.monotonic() + self.plan.manifest.job.training.deadline
                 waits += 1
-                self._wait(attempt, deadline - time.monotonic() if waits <= MAX_WAITS else 0)
+                self._wait(attempt, deadline if waits <= MAX_WAITS else 0)
             attempt = replace(attempt, number=next(self._numbers))
             try:
                 ring = self._hider.add(attempt)
@@ -85,16 +90,33 @@ class Sum:
             require(redone < MAX_SCALES, "the nodes' values keep changing within one sum")
             attempt.encoding = better
 
-    def _wait(self, attempt: Attempt, seconds: float) -> None:
-        """Invites the absent nodes again once some are back, if they could make a difference."""
+    def _recall_published(self, attempt: Attempt) -> None:
+        """Only the round in hand can be redone, so only its sets are kept."""
+        group, round = str(attempt.group.members[0]), attempt.query.round
+        noted = self._memory.get("published", {})
+        noted = noted if noted.get("round") == round else {"round": round}
+
+        def note(counted: frozenset[int]) -> None:
+            self._memory["published"] = noted | {group: sorted(counted)}
+
+        attempt.before_publishing = note
+        if group in noted:
+            attempt.counted = frozenset(noted[group])
+
+    def _wait(self, attempt: Attempt, deadline: float) -> None:
+        """Invites absent nodes again as they come back, until there are enough."""
         declined = {node: why for node, why in attempt.absent.items() if why == TOO_LARGE}
-        try:
-            replace(attempt, absent=declined).countable()
-        except ShortfallError:
-            raise DivergedError(f"At {self._sites(declined)}, {TOO_LARGE}.") from None
-        if seconds <= 0 or not self._hider.wait_for(attempt.absent.keys() - declined, seconds):
-            raise self._stop(attempt.absent)
-        attempt.absent = declined
+        if not replace(attempt, absent=declined).can_finish():
+            raise DivergedError(f"At {self._sites(declined)}, {TOO_LARGE}.")
+        while not attempt.can_finish():
+            missing = attempt.absent.keys() - declined
+            back = self._hider.wait_for(missing, 0) if deadline else set()
+            if not back and (seconds := deadline - time.monotonic()) > 0:
+                self._watcher.notice(f"Waiting up to {seconds:.0f} s for {self._sites(missing)}.")
+                back = self._hider.wait_for(missing, seconds)
+            if not back:
+                raise self._stop(attempt.absent)
+            attempt.absent = {node: why for node, why in attempt.absent.items() if node not in back}
 
     def _report_declines(self, attempt: Attempt) -> None:
         if declined := {node: why for node, why in attempt.absent.items() if why == TOO_LARGE}:
@@ -112,6 +134,6 @@ class Sum:
             "Once they are back, run the job again and it resumes."
         )
 
-    def _sites(self, nodes: Mapping[int, str]) -> str:
+    def _sites(self, nodes: Collection[int]) -> str:
         names = [self.plan.manifest.names[node] for node in sorted(nodes)]
         return f"site{'s' * (len(names) > 1)} {listing(names)}"

@@ -41,5 +41,5 @@ class OverLink:
     def share_key(self) -> Collection[int]:
         return shared_key.lead(self.link, self.manifest)
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
         return self.link.wait_for(nodes, seconds)

@@ -1,6 +1,7 @@
 """Assembles a job and runs it: the verbs that Python and the command line share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,7 +17,9 @@ from covey.report.logs import LogWatcher
 if TYPE_CHECKING:
     import polars as pl
 
-__all__ = ["Checked", "Run", "check", "predict", "simulate"]
+    from covey.api.attendance import Joined
+
+__all__ = ["Checked", "Run", "check", "join", "predict", "serve", "simulate"]
 
 
 def simulate(
@@ -40,9 +43,9 @@ def simulate(
         raise UserError("Give the job either `data` or `nodes`, and only one of them.")
     with importable(job.kind, folder):
         if nodes is not None:
-            from covey.api.tensors import TensorJob  # a job on tables may not need PyTorch
+            from covey.api.tensors import simulate_tensors  # tables may not need PyTorch
 
-            return TensorJob(job, nodes, test, watcher).simulate(out, full_protocol)
+            return simulate_tensors(job, nodes, test, out, full_protocol, watcher)
         if test is not None:
             raise UserError("`test` goes with `nodes`. Sites' tables are scored on data.holdout.")
         return TableJob(job, folder, watcher).simulate(out, full_protocol)
@@ -62,6 +65,7 @@ def predict(
     model: Any = None,
     decimal: Literal[".", ","] | None = None,
     day_first: bool | None = None,
+    encoding: str | None = None,
     watcher: Watcher | None = None,
 ) -> "pl.DataFrame":
     """Predicts each row of `file` with the model of a run on tables.
@@ -69,8 +73,63 @@ def predict(
     `model` is needed only if the job's model was a Python object: pass one with the same layers.
     """
     saved, notice = TableModel.load(Path(run)), (watcher or LogWatcher()).notice
+    reading = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     with importable(saved.kind):
-        return saved.predict(Path(file), notice, model, decimal=decimal, day_first=day_first)
+        return saved.predict(Path(file), notice, model, **reading)
+
+
+def serve(
+    federation: str | Path,
+    job: Job | str | Path,
+    *,
+    out: str | Path,
+    test: tuple[Any, Any] | None = None,
+    bind: str | None = None,
+    wait: float = 86_400.0,
+    quorum: int | None = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Coordinates a job over a federation's sites. Run again with the same `out`, it resumes.
+
+    It waits `wait` seconds for every invited site, and then goes on only if `quorum` have come.
+    """
+    from covey.api.serving import serve_job
+    from covey.runtime.deployment.coordinator import Options
+
+    job, folder = _resolve(job)
+    options, watcher = Options(bind, wait, quorum), watcher or LogWatcher()
+    with importable(job.kind, folder):
+        return serve_job(Path(federation), job, folder, Path(out), test, options, watcher)
+
+
+def join(
+    invitation: str | Path | None = None,
+    *,
+    home: str | Path,
+    data: str | Path | tuple[Any, Any] | None = None,
+    model: Any = None,
+    loss: Any = None,
+    test: tuple[Any, Any] | None = None,
+    yes: bool = False,
+    stay: bool = False,
+    address: str | None = None,
+    wait: float = 3600.0,
+    watcher: Watcher | None = None,
+    on_finish: "Callable[[Joined], None]" = lambda joined: None,
+) -> "Joined":
+    """Takes part in the federation's next job or, with `stay`, in every job from now on.
+
+    `data` is a table's path, or `(x, y)` with the job's `model` and `loss`. Unless `yes`, the
+    operator is asked at the terminal. It gives up after `wait` seconds without a coordinator.
+    """
+    from covey.api.attendance import Attendance, Holdings
+    from covey.report.consent import seek_consent
+
+    holdings = Holdings(Path(data) if isinstance(data, str | Path) else data, model, loss, test)
+    watcher = watcher or LogWatcher()
+    approve = partial(seek_consent, yes=yes, watcher=watcher)
+    attendance = Attendance(Path(home), holdings, approve, watcher, on_finish)
+    return attendance.run(Path(invitation) if invitation else None, address, wait, stay)
 
 
 def _resolve(job: Job | str | Path) -> tuple[Job, Path]:

@@ -38,6 +38,8 @@ class Checked:
 class TableJob:
     def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
         self._job, self._watcher, self._task = job, watcher, table_task(job, folder, watcher)
+        if not job.table.files:
+            raise UserError('data.files is missing. Add a line files = "sites/*.csv" under [data].')
         self._files = find_files(job.table, folder)
         self._sites = load_sites(job.table, self._files, job.training.seed, watcher.notice)
 
@@ -51,21 +53,23 @@ class TableJob:
         with recording(self._job, out, self._hash_inputs, full_protocol, self._watcher) as record:
             if not record.checkpoint.done:
                 with self._summing(record.traffic, full_protocol) as sums:
-                    self._task.lead(sums, record)
+                    self._task.lead(sums, record, self._watcher)
             return finish_table(self._task, record, len(self._sites))[0]
 
     @contextmanager
     def _summing(self, traffic: Traffic, full_protocol: bool) -> Iterator[Sum]:
         names = [site.name for site in self._sites]
         nodes = self._task.follower(names, dict(enumerate(self._sites)))
+        conflicts: list[str] = []
+        nodes.survey.on_conflict = conflicts.append
         try:
             with simulated_sum(
                 self._job, names, nodes, self._watcher, traffic, full_protocol
             ) as sums:
                 yield sums
         except UserError:
-            if conflicts := nodes.survey.conflicts:  # here, the user may hear what a site knows
-                raise UserError(conflicts[min(conflicts)]) from None
+            if conflicts:  # here, the user may hear what a site knows
+                raise UserError(min(conflicts)) from None
             raise
 
     def _hash_inputs(self) -> dict[str, str]:

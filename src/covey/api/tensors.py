@@ -1,83 +1,146 @@
 """A job on tensors that the caller holds, a pair `(x, y)` for each node."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from covey.aggregate.sum import Sum
 from covey.api.run import Run, finish, recording
 from covey.core.errors import UserError, listing
 from covey.core.job import Job
-from covey.core.task import Watcher
+from covey.core.task import Follower, Watcher
 from covey.horizontal.fedavg import FedAvg, FedAvgNodes
 from covey.horizontal.rounds import public_weights, run_rounds
 from covey.learn import modules, networks
 from covey.learn.scoring import Scorer
-from covey.learn.table_model import read_metadata
+from covey.learn.table_model import read_saved
+from covey.runtime.deployment.enlistment import NO_ROWS
+from covey.runtime.run_folder import Record
 from covey.runtime.simulator import simulated_sum
 
+Rows = tuple[Tensor, Tensor]
 
-class TensorJob:
-    def __init__(
-        self,
-        job: Job,
-        nodes: Iterable[tuple[Any, Any]],
-        test: tuple[Any, Any] | None,
-        watcher: Watcher,
-    ) -> None:
+
+class TensorTask:
+    def __init__(self, job: Job, test: Sequence[Any] | None) -> None:
         if job.kind != "module":
-            raise UserError("With `nodes`, the job's model must be a torch.nn.Module.")
-        if job.patience and test is None:
-            raise UserError("training.patience needs a loss to watch. Pass test=(x, y).")
-        self._job, self._watcher = job, watcher
-        self._module = modules.adopt(job.model)
+            raise UserError("A job without `data` needs a torch.nn.Module as its model.")
+        # The user's module is only ever read, so a large one is copied as late as possible.
+        self.job, self.module = job, modules.check_module(job.model)
+        if job.training.start_from or not all(p.is_cpu for p in job.model.parameters()):
+            self.module = modules.adopt(job.model)
         if job.training.start_from:
-            file, _ = read_metadata(Path(job.training.start_from))
-            networks.load_state(self._module, file.read_bytes())
-        self._test = test and self._rows("test", test)
+            networks.load_state(self.module, read_saved(Path(job.training.start_from)))
+        self._test = self.rows("test", test) if test else None
         if self._test and not len(self._test[1]):
             raise UserError("The test set has no rows. Pass some, or leave `test` out.")
-        found = {str(n): self._rows(f"Node {n}", node) for n, node in enumerate(nodes)}
-        self._nodes = {name: rows for name, rows in found.items() if len(rows[1])}
-        if not self._nodes:
-            raise UserError("No node has any rows, so there is nothing to train on.")
-        if empty := [name for name in found if name not in self._nodes]:
-            watcher.notice(f"Nodes {listing(empty)} have no rows, and are left out.")
 
-    def simulate(self, out: Path | None, full_protocol: bool) -> Run:
-        job, module, watcher, names = self._job, self._module, self._watcher, list(self._nodes)
-        trainer = networks.trainer(module, job, dict(enumerate(self._nodes.values())))
-        nodes = FedAvgNodes(trainer, public_weights(job.training, names))
-        scorer = self._test and Scorer(module, networks.loss_of(job, self._test[1]), *self._test)
-        with (
-            recording(job, out, self._hash_inputs, full_protocol, watcher) as record,
-            simulated_sum(job, names, nodes, watcher, record.traffic, full_protocol) as sums,
-        ):
-            fedavg = FedAvg(sums, modules.read_weights(module), scorer, watcher)
-            run_rounds(fedavg.step, sums, record, watcher)
-            modules.write_weights(module, record.checkpoint.arrays["kept"])
-            saved = networks.save_state(module, job.kind, None) if out else b""
-            return Run(finish(job, record, len(names), saved), record.history, None, module.eval)
-
-    def _rows(self, owner: str, pair: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    def rows(self, owner: str, pair: Sequence[Any]) -> Rows:
         try:
-            x, y = networks.as_tensors(self._module, *pair)
+            x, y = networks.as_tensors(self.module, *pair)
             if len(x) == len(y):
                 return x, y
         except (TypeError, ValueError, RuntimeError):
             raise UserError(f"{owner} must be a pair (x, y) of tensors or arrays.") from None
         raise UserError(f"{owner} has {len(x):,} rows in x and {len(y):,} in y. They must match.")
 
-    def _hash_inputs(self) -> dict[str, str]:
-        groups = {
-            "initial weights": self._module.state_dict().values(),
-            "nodes": (tensor for rows in self._nodes.values() for tensor in rows),
-            "test": self._test or (),
-        }
-        return {name: _hash(tensors) for name, tensors in groups.items()}
+    def follower(self, names: Sequence[str], nodes: Mapping[int, Rows]) -> Follower:
+        trainer = networks.trainer(self.module, self.job, nodes)
+        return FedAvgNodes(trainer, public_weights(self.job.training, names))
+
+    def lead(self, sums: Sum, record: Record, watcher: Watcher) -> None:
+        if self.job.patience and not self._test:
+            raise UserError("training.patience needs a loss to watch. Pass test=(x, y).")
+        fedavg = FedAvg(sums, modules.read_weights(self.module), self.scorer(self._test), watcher)
+        run_rounds(fedavg.step, sums, record, watcher)
+
+    def scorer(self, rows: Rows | None) -> Scorer | None:
+        return rows and Scorer(self.module, networks.loss_of(self.job, rows[1]), *rows)
+
+    def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
+        self.module = modules.adopt(self.module)
+        modules.write_weights(self.module, record.checkpoint.arrays["kept"])
+        saved = networks.save_state(self.module, self.job.kind, None) if record.durable else b""
+        return Run(
+            finish(self.job, record, sites, saved), record.history, None, self.module.eval
+        ), saved
+
+    def describe(self) -> bytes:
+        """The tensors that no round carries, which every site must nonetheless hold alike."""
+        moving = set(map(id, modules.travelling(self.module).values()))
+        state = self.module.state_dict(keep_vars=True)
+        frozen = {name: t.detach().contiguous() for name, t in state.items() if id(t) not in moving}
+        return safetensors.torch.save({name: tensor.clone() for name, tensor in frozen.items()})
+
+    def hash_inputs(self) -> dict[str, str]:
+        start = self.module.state_dict().values()
+        return {"initial weights": _hash(start), "test": _hash(self._test or ())}
+
+
+def simulate_tensors(
+    job: Job,
+    nodes: Iterable[Sequence[Any]],
+    test: Sequence[Any] | None,
+    out: Path | None,
+    full_protocol: bool,
+    watcher: Watcher,
+) -> Run:
+    task = TensorTask(job, test)
+    found = {str(n): task.rows(f"Node {n}", node) for n, node in enumerate(nodes)}
+    filled = {name: rows for name, rows in found.items() if len(rows[1])}
+    if not filled:
+        raise UserError("No node has any rows, so there is nothing to train on.")
+    if empty := [name for name in found if name not in filled]:
+        watcher.notice(f"Nodes {listing(empty)} have no rows, and are left out.")
+    names = list(filled)
+    follower = task.follower(names, dict(enumerate(filled.values())))
+
+    def inputs() -> dict[str, str]:
+        return task.hash_inputs() | {"nodes": _hash(t for rows in filled.values() for t in rows)}
+
+    with (
+        recording(job, out, inputs, full_protocol, watcher) as record,
+        simulated_sum(job, names, follower, watcher, record.traffic, full_protocol) as sums,
+    ):
+        task.lead(sums, record, watcher)
+        return task.finish(record, len(names))[0]
+
+
+class TensorPart:
+    """One deployed site's tensors."""
+
+    def __init__(
+        self,
+        job: Job,
+        frozen: bytes,
+        data: Sequence[Any],
+        test: Sequence[Any] | None,
+        keep: Callable[[Path, bytes, dict[str, Any], nn.Module], None],
+    ) -> None:
+        self.job, self._task, self._keep = job, TensorTask(job, None), keep
+        self._task.module = modules.adopt(job.model)
+        networks.load_state(self._task.module, frozen, strict=False)
+        self._rows = self._task.rows("data", data)
+        self._test = self._task.rows("test", test) if test else None
+        if not len(self._rows[1]):
+            raise UserError("This site's data has no rows.", NO_ROWS)
+        self.data_digest = _hash(self._rows)
+
+    def follower(self, names: Sequence[str], node: int) -> Follower:
+        return self._task.follower(names, {node: self._rows})
+
+    def finish(self, model: bytes, summary: dict[str, Any], folder: Path) -> None:
+        module, rows = self._task.module, self._test or self._rows
+        networks.load_state(module, model)
+        scorer = self._task.scorer(rows)
+        scores = scorer(modules.read_weights(module), 0) if scorer else {}
+        own = {"own_metrics": scores, "own_rows": len(rows[1]), "own_held_out": bool(self._test)}
+        self._keep(folder, model, summary | own, module.eval())
 
 
 def _hash(tensors: Iterable[Tensor]) -> str:

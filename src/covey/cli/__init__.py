@@ -1,6 +1,8 @@
 """The `covey` command. Each verb imports what it needs, so that `--help` answers at once."""
 
 import io
+import signal
+import sqlite3
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 JobFile = Annotated[Path, typer.Argument(help="The job's TOML file.")]
+FederationFolder = Annotated[Path, typer.Argument(help="The federation's folder.")]
+Bind = Annotated[str | None, typer.Option(help="Where to listen, as HOST or HOST:PORT.")]
+Address = Annotated[str | None, typer.Option(help="Dial this HOST:PORT and not the usual one.")]
 
 
 @app.command()
@@ -65,17 +70,19 @@ def predict(
     day_first: Annotated[
         bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1251, if not UTF-8.")] = None,
 ) -> None:
     """Predict each row of a table with a trained model."""
     from covey import api
     from covey.report.spreadsheet import to_csv, write_csv
     from covey.report.terminal import Terminal
 
-    if decimal not in (None, ".", ","):
-        raise UserError("--decimal must be . or ,")
     if out and out.exists() and file.exists() and out.samefile(file):
         raise UserError(f"--out would overwrite {file}. Choose another name.")
-    terminal, reading = Terminal(), dict[str, Any](decimal=decimal, day_first=day_first)
+    terminal, reading = (
+        Terminal(),
+        dict[str, Any](decimal=decimal, day_first=day_first, encoding=encoding),
+    )
     predictions = api.predict(run, file, watcher=terminal, **reading)
     if out:
         write_csv(predictions, out)
@@ -84,13 +91,119 @@ def predict(
         sys.stdout.write(to_csv(predictions))
 
 
+@app.command()
+def init(
+    folder: FederationFolder,
+    host: Annotated[list[str], typer.Option(help="A name or IP that sites dial. Repeat for more.")],
+    port: Annotated[int, typer.Option(help="The port that sites dial.")] = 8443,
+    bind: Bind = None,
+) -> None:
+    """Create a federation: its authority and its addresses."""
+    from covey.cli import deploy
+
+    deploy.init(folder, host, port, bind)
+
+
+@app.command()
+def invite(
+    folder: FederationFolder,
+    site: Annotated[str, typer.Argument(help="The member's name.")],
+    out: Annotated[Path, typer.Option(help="The invitation file to write.")],
+    collaborator: Annotated[
+        bool, typer.Option("--collaborator", help="It holds no data, and only helps.")
+    ] = False,
+    days: Annotated[float, typer.Option(help="How long the invitation lasts.")] = 7,
+    address: Address = None,
+) -> None:
+    """Write a one-time invitation for one member."""
+    from covey.cli import deploy
+
+    deploy.invite(folder, site, out, "collaborator" if collaborator else "site", days, address)
+
+
+@app.command()
+def revoke(folder: FederationFolder, site: str) -> None:
+    """Shut a member out, or withdraw its invitation."""
+    from covey.cli import deploy
+
+    deploy.revoke(folder, site)
+
+
+@app.command()
+def status(
+    folder: Annotated[Path, typer.Argument(help="A federation's folder, or a site's home.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how the run is going, and list the members."""
+    from covey.cli import deploy
+
+    deploy.show_status(folder, as_json)
+
+
+@app.command()
+def serve(
+    folder: FederationFolder,
+    job: JobFile,
+    out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("run"),
+    bind: Bind = None,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds for sites to join.")] = 86_400,
+    quorum: Annotated[
+        int | None, typer.Option(min=1, help="Sites that are enough once --wait is over.")
+    ] = None,
+) -> None:
+    """Coordinate a job, then exit. Run again, it resumes."""
+    from covey import api
+    from covey.learn.table_model import MODEL_FILE
+    from covey.report.terminal import Terminal
+
+    with Terminal() as terminal:
+        run = api.serve(folder, job, out=out, bind=bind, wait=wait, quorum=quorum, watcher=terminal)
+    terminal.result(run.summary, out / MODEL_FILE)
+
+
+@app.command()
+def join(
+    home: Annotated[Path, typer.Option(help="This member's own folder, for keys and results.")],
+    invitation: Annotated[Path | None, typer.Argument(help="Needed the first time.")] = None,
+    data: Annotated[Path | None, typer.Option(help="This site's table.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Approve roster and job unasked.")] = False,
+    stay: Annotated[bool, typer.Option("--stay", help="Stay connected for later jobs.")] = False,
+    address: Address = None,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to keep dialling.")] = 3600,
+) -> None:
+    """Take part in a federation's job. Run again, it carries on."""
+    from covey import api
+    from covey.api.attendance import Joined
+    from covey.learn.table_model import MODEL_FILE
+    from covey.report.terminal import Terminal
+
+    def show(joined: Joined) -> None:
+        terminal.say("The run has finished.")
+        if joined.folder:
+            terminal.own_result(joined.summary, joined.folder / MODEL_FILE)
+
+    with Terminal() as terminal:
+        api.join(
+            invitation,
+            home=home,
+            data=data,
+            yes=yes,
+            stay=stay,
+            address=address,
+            wait=wait,
+            watcher=terminal,
+            on_finish=show,
+        )
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # names may be in any script
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, so that all hear of it
     try:
         app()
-    except (CoveyError, OSError) as error:
+    except (CoveyError, OSError, sqlite3.OperationalError) as error:
         from covey.report.terminal import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)

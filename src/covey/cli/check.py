@@ -5,7 +5,7 @@ from pathlib import Path
 from covey import api
 from covey.core.errors import listing
 from covey.data.schema import Feature
-from covey.report.disclosure import who_learns_what
+from covey.report.disclosure import in_words
 from covey.report.terminal import Terminal
 
 
@@ -23,10 +23,8 @@ def show_check(path: Path) -> None:
     terminal.say(f"Model: {job.kind}, {method}")
     terminal.say(f"Aggregation: {job.privacy.aggregation}\n")
     terminal.table(("Column", "Read as", ""), map(_describe, checked.schema.features))
-    for heading, points in who_learns_what(checked.plan).items():
-        terminal.say(f"\n{heading}:", "bold")
-        for point in points:
-            terminal.say(f"- {point}")
+    for line in in_words(checked.plan):
+        terminal.say(line)
 
 
 def _describe(feature: Feature) -> tuple[str, str, str]:

@@ -16,6 +16,14 @@ class Checkpoint:
     notes: dict[str, Any] = field(default_factory=dict)  # JSON
 
 
+class Memory(Protocol):
+    """JSON values by name. A dict will do where nothing outlives the process."""
+
+    def get(self, name: str, default: Any, /) -> Any: ...
+
+    def __setitem__(self, name: str, value: Any, /) -> None: ...
+
+
 class Store(Protocol):
     checkpoint: Checkpoint  # the last one committed, or an empty one
 

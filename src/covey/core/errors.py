@@ -11,6 +11,11 @@ class CoveyError(Exception):
 class UserError(CoveyError, ValueError):
     """Bad input. The text names the cause and the remedy, may quote data, and never travels."""
 
+    def __init__(self, text: str, public: str = "it found a fault in its own files") -> None:
+        """`public` is all that a site tells the coordinator."""
+        super().__init__(text)
+        self.public = public
+
 
 class DivergedError(UserError):
     """Numbers grew beyond use, at so many sites that the sum cannot go ahead."""

@@ -48,7 +48,7 @@ class Reading(Section):
 
 
 class Data(Reading):
-    files: tuple[str, ...] = Field(min_length=1)
+    files: tuple[str, ...] = ()  # for a simulation; a deployed site names its own
     target: str
     site_column: str | None = None
     ignore: tuple[str, ...] = ()

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from covey.core.wire import Message
 
+SMALL = 1 << 24  # bytes; enough for any reply but an upload
+
 # A node's side of an exchange: it yields each reply and is sent the next request.
 Exchange = Generator[Message, Message, None]
 
@@ -17,8 +19,10 @@ class Traffic:
 
 
 class Link(Protocol):
-    def exchange(self, requests: Mapping[int, Message]) -> Iterator[tuple[int, Message]]:
-        """Sends each node its request and yields the replies. A silent node yields none."""
+    def exchange(
+        self, requests: Mapping[int, Message], most: int = SMALL
+    ) -> Iterator[tuple[int, Message]]:
+        """Sends each node its request and yields the replies that come, up to `most` bytes."""
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
-        """Blocks until any of `nodes` can be reached again; False if the time ran out."""
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
+        """Blocks until any of `nodes` can be reached and returns those, or none if time is up."""

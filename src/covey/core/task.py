@@ -1,7 +1,7 @@
 """What a task's two sides exchange: the lead asks a query, and blocks of nodes contribute."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -47,6 +47,7 @@ class Block:
 
     nodes: Sequence[int]
     shared_key: bytes | None = None  # known to every node and not to the coordinator
+    check: Callable[[], None] = lambda: None  # called during long work; it raises to abandon it
 
     def key(self) -> bytes:
         require(self.shared_key, "the nodes share no key yet")
@@ -96,6 +97,9 @@ class Watcher:
 
     def notice(self, text: str) -> None:
         """Something was left out or changed, and the user should know."""
+
+    def inform(self, text: str) -> None:
+        """All is well, and this is what is happening."""
 
     def round(self, line: dict[str, Any], most: int) -> None:
         """A round has ended, of at most `most`."""

@@ -49,14 +49,18 @@ class Message:
         return b"".join(self.pieces())
 
 
-def decode(data: bytes) -> Message:
+def refusal(reason: str) -> Message:
+    return Message("refused", {"reason": reason})
+
+
+def decode(data: bytes | memoryview) -> Message:
     """The arrays are read-only views of `data`."""
     try:
         version, length = PREFIX.unpack_from(data)
         require(version == VERSION, f"message version {version} met version {VERSION}")
         require(length <= MAX_HEADER, "a message header is too large")
         offset = PREFIX.size + length
-        kind, header, index = json.loads(data[PREFIX.size : offset])
+        kind, header, index = json.loads(bytes(data[PREFIX.size : offset]))
         require(isinstance(kind, str) and isinstance(header, dict), "a message is malformed")
         arrays = {}
         for name, dtype, shape in index:

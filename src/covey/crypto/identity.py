@@ -12,8 +12,8 @@ SEAL_BYTES = 48  # what sealing adds to a message
 
 
 class Identity:
-    def __init__(self) -> None:
-        self._key = SigningKey.generate()
+    def __init__(self, seed: bytes | None = None) -> None:
+        self._key = SigningKey(seed) if seed else SigningKey.generate()
         self.public = bytes(self._key.verify_key)
 
     def sign(self, statement: bytes) -> bytes:

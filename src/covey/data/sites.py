@@ -12,8 +12,9 @@ import numpy as np
 from covey.core.errors import UserError, listing, suggest
 from covey.core.job import Data
 from covey.core.wire import Array
+from covey.data.schema import look_up
 from covey.data.table import Table, read_table
-from covey.data.text import Notice, category_key, column_key, natural_order
+from covey.data.text import Notice, category_key, column_key, site_order
 
 MAX_SITES = 100_000  # from one file's site column
 
@@ -58,20 +59,39 @@ def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> 
                     "Give each site one file, with a name of its own."
                 )
             tables[site] = rows
-    _check_named_columns(data, list(tables.values()))
+    for fault in _unknown_names(data, list(tables.values()), "no site has"):
+        raise UserError(fault)
     sites = []
-    for name in sorted(tables, key=lambda name: (natural_order(name.casefold()), name)):
-        table = tables[name]
-        labelled = np.flatnonzero(_labelled(table, data))
-        if len(labelled):
-            kept = table if len(labelled) == len(table) else table.take(labelled)
-            held_out = _hold_out(name, len(kept), data.holdout, seed)
-            sites.append(Site(name, kept, held_out, len(table) - len(kept)))
+    for name in sorted(tables, key=site_order):
+        if usable := _site(name, tables[name], data, seed):
+            sites.append(usable)
         else:
-            notice(f"Site {name!r} has no row with a value in {data.target!r}, and is left out.")
+            notice(f"Site {name!r} has no usable label in {data.target!r}, and is left out.")
     if not sites:
-        raise UserError(f"No row has a value in {data.target!r}. Check data.target and the files.")
+        raise UserError(f"No row has a label in {data.target!r}. Check data.target and the files.")
     return sites
+
+
+def load_site(data: Data, name: str, path: Path, seed: int, notice: Notice) -> Site | None:
+    """A deployed site's whole file, or None if no row is labelled. A site column is left out."""
+    whole = {"site_column": None, "ignore": (*data.ignore, *filter(None, [data.site_column]))}
+    table = _read(data.model_copy(update=whole), path, notice)
+    for fault in _unknown_names(data, [table], "this site does not have"):
+        notice(fault)
+    for column in table.columns.values():  # so that a stray cell stops the job before it starts
+        if column.kind in ("number", "date") and not column.looks_like_an_id():
+            column.values(column.kind)
+    return _site(name, table, data, seed)
+
+
+def _site(name: str, table: Table, data: Data, seed: int) -> Site | None:
+    """A site that cannot train would only seem to hide the others, so there is none."""
+    labelled = np.flatnonzero(_labelled(table, data))
+    kept = table if len(labelled) == len(table) else table.take(labelled)
+    target = kept.columns[column_key(data.target)]
+    if not len(kept) or (data.classes and look_up(target, data.classes, data.match_case).max() < 0):
+        return None
+    return Site(name, kept, _hold_out(name, len(kept), data.holdout, seed), len(table) - len(kept))
 
 
 def _site_names(paths: Sequence[Path]) -> list[str]:
@@ -145,7 +165,7 @@ def _hold_out(name: str, rows: int, share: float, seed: int) -> Array:
     return np.asarray(order < min(round(share * rows), rows - 1))
 
 
-def _check_named_columns(data: Data, tables: Sequence[Table]) -> None:
+def _unknown_names(data: Data, tables: Sequence[Table], nobody: str) -> Iterator[str]:
     """A misspelt `ignore` would quietly train on the column that it was meant to keep out."""
     names = Counter(
         name for t in tables for name in (*t.skipped, *(c.name for c in t.columns.values()))
@@ -155,4 +175,4 @@ def _check_named_columns(data: Data, tables: Sequence[Table]) -> None:
         for name in getattr(data, setting):
             if column_key(name) not in keys:
                 hint = suggest(name, names) or f" The columns are {listing(list(names), 20)}."
-                raise UserError(f"data.{setting} names {name!r}, which no site has.{hint}")
+                yield f"data.{setting} names {name!r}, which {nobody}.{hint}"

@@ -51,5 +51,9 @@ def natural_order(text: str) -> tuple[float, str]:
     return (float(text), "") if re.fullmatch(r"-?\d+(\.\d+)?", text) else (float("inf"), text)
 
 
+def site_order(name: str) -> tuple[tuple[float, str], str]:
+    return natural_order(name.casefold()), name
+
+
 def _fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text)

@@ -35,7 +35,7 @@ class FedAvgNodes:
 
     def contribute(self, query: Query, block: Block) -> Contribution:
         require(query.name == TRAIN, "the query is not one of this task's")
-        updates, losses = self.trainer.train(query, block.nodes)
+        updates, losses = self.trainer.train(query, block)
         rows = np.array([self.trainer.rows[node] for node in block.nodes])
         weights = rows if self.weights is None else self.weights[block.nodes] * (rows > 0)
         parts = updates | {".weight": np.ones(len(rows)), ".losses": losses}
@@ -78,8 +78,7 @@ class FedAvg:
             first, line["train_loss"] = (total.parts[".losses"] / mass).tolist()
             self._check_loss(state, first, line)
             weights = {
-                name: np.asarray(values + total.parts[name] / mass, values.dtype)
-                for name, values in weights.items()
+                name: _moved(values, total.parts[name], mass) for name, values in weights.items()
             }
         else:
             self.watcher.notice(f"No node in round {state.round} had rows; the model is unchanged.")
@@ -111,3 +110,11 @@ class FedAvg:
             )
         elif state.round - best["round"] >= (self.sums.plan.manifest.job.patience or math.inf):
             state.done = True
+
+
+def _moved(weights: Array, total: Array, mass: float) -> Array:
+    """weights + total / mass, in the total's own memory where the types allow."""
+    total = np.asarray(total, np.result_type(total, weights))
+    total /= mass
+    total += weights
+    return total.astype(weights.dtype, copy=False)

@@ -41,11 +41,11 @@ class TableTask:
         notice = self.watcher.notice
         return TableNodes(self.job, names, sites, self._inherited, notice, self._module)
 
-    def lead(self, sums: Sum, store: Store) -> None:
+    def lead(self, sums: Sum, store: Store, watcher: Watcher) -> None:
         """A resumed run agrees the schema again. The sums are the same, so nothing new is shown."""
         schema, rows = self.agree(sums)
         store.checkpoint.notes |= {"schema": schema.model_dump(mode="json"), "rows": rows._asdict()}
-        run_rounds(self.algorithm(sums, schema, rows), sums, store, self.watcher)
+        run_rounds(self.algorithm(sums, schema, rows), sums, store, watcher)
 
     def agree(self, sums: Sum) -> tuple[Schema, Rows]:
         agreement = Agreement(sums, self.job.table, self.watcher.notice)

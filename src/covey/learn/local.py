@@ -27,6 +27,7 @@ class Work:
     batch: int
     lr: float
     avoid_singles: bool = False  # BatchNorm cannot train on one row
+    check: Callable[[], None] = lambda: None  # before each step; it raises to abandon the work
 
     def shuffle(self, node: Node) -> Array:
         order = node.rng.permutation(len(node.y))

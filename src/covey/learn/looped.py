@@ -64,6 +64,7 @@ class Looped:
         )
         for _ in range(work.epochs):
             for rows in torch.from_numpy(work.shuffle(node)).split(work.batch):
+                work.check()
                 x, y = node.x.index_select(0, rows), node.y.index_select(0, rows)
                 with mode:
                     outputs = self.module(x)

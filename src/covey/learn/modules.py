@@ -27,7 +27,8 @@ def widen(tensor: Tensor) -> Tensor:
 
 
 def read_weights(module: nn.Module) -> Arrays:
-    return {name: widen(tensor).numpy().copy() for name, tensor in travelling(module).items()}
+    """They may share the module's memory, so they are never written to."""
+    return {name: widen(tensor).cpu().numpy() for name, tensor in travelling(module).items()}
 
 
 def write_weights(module: nn.Module, weights: Arrays) -> None:
@@ -37,16 +38,19 @@ def write_weights(module: nn.Module, weights: Arrays) -> None:
         tensor.detach().copy_(values if tensor.is_floating_point() else values.round())
 
 
-def adopt(module: nn.Module) -> nn.Module:
-    """A checked copy on the CPU. The user's own module is never changed."""
+def check_module(module: nn.Module) -> nn.Module:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise UserError("The model has lazy layers. Call it on one batch before the job.")
-    module = copy.deepcopy(module).cpu()
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise UserError("The model has no trainable parameter. Unfreeze a layer.")
     if any(tensor.is_complex() for tensor in travelling(module).values()):
         raise UserError("The model has complex tensors. Store them with torch.view_as_real.")
     return module
+
+
+def adopt(module: nn.Module) -> nn.Module:
+    """A checked copy on the CPU. The user's own module is never changed."""
+    return copy.deepcopy(check_module(module)).cpu()
 
 
 def difference(trained: Tensor, start: Tensor) -> Tensor:

@@ -82,19 +82,20 @@ def restore(module: nn.Module, model: TableModel) -> None:
         load_state(module, model.saved)
 
 
-def load_state(module: nn.Module, saved: bytes) -> None:
+def load_state(module: nn.Module, saved: bytes, strict: bool = True) -> None:
     try:
-        module.load_state_dict(safetensors.torch.load(saved))
+        module.load_state_dict(safetensors.torch.load(saved), strict)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise UserError(f"The saved model has other layers: {cause} Use the same model.") from None
 
 
 def save_state(module: nn.Module, kind: str, schema: Schema | None) -> bytes:
-    state = {  # copies, since safetensors refuses tied tensors
-        name: tensor.clone(memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
-    }
+    state, seen = module.state_dict(), set()
+    for name, tensor in state.items():
+        memory = tensor.untyped_storage().data_ptr()  # safetensors refuses tied tensors
+        state[name] = (tensor.clone() if memory in seen else tensor).contiguous()
+        seen.add(memory)
     return safetensors.torch.save(state, model_metadata(kind, schema))
 
 

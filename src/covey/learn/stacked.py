@@ -36,6 +36,7 @@ class Stacked:
         state = {name: t.clone(memory_format=torch.contiguous_format) for name, t in state.items()}
         rngs, epochs = [node.rng for node in nodes], []
         for _ in range(work.epochs):
+            work.check()
             orders = [work.shuffle(node) for node in nodes]
             size = min(work.batch, max(map(len, orders)))
             steps = np.array([-(-len(order) // size) for order in orders])
@@ -44,6 +45,7 @@ class Stacked:
             losses = torch.zeros(len(x), len(nodes), dtype=torch.float64)  # [step, k]
             active, weights = len(nodes), state
             for step in range(1, len(x)):
+                work.check()
                 if steps[active - 1] <= step:
                     active = int(np.count_nonzero(steps > step))
                     weights = {name: tensor[:active] for name, tensor in state.items()}

@@ -3,18 +3,19 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from pydantic import ValidationError
 
 from covey.core.errors import UserError
 from covey.core.job import BUILT_IN_MODELS, Reading
 from covey.core.wire import Array, Arrays
-from covey.data.schema import Schema
+from covey.data.schema import UNKNOWN, Schema, look_up
 from covey.data.table import Table, read_table
 from covey.data.text import column_key
 from covey.learn.metrics import log_probabilities
@@ -45,19 +46,27 @@ def model_metadata(kind: str, schema: Schema | None) -> dict[str, str]:
     return {"covey": json.dumps(described)}
 
 
-def read_metadata(path: Path) -> tuple[Path, dict[str, Any]]:
+def read_saved(path: Path) -> bytes:
     """`path` is a run folder or its model file."""
     file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
         raise UserError(f"There is no model at {path}. Name the folder of a finished run.")
+    saved = file.read_bytes()
+    _describe(saved, str(file))
+    return saved
+
+
+def _describe(saved: bytes, source: str) -> dict[str, Any]:
     try:
-        with safe_open(file, "numpy") as opened:
-            described = json.loads((opened.metadata() or {})["covey"])
-    except (SafetensorError, KeyError, ValueError, OSError):
-        raise UserError(f"{file} is damaged, or not a Covey model. Copy it again.") from None
+        safetensors.deserialize(saved)
+        # The library gives the metadata only of a file; this is its documented layout.
+        header = json.loads(saved[8 : 8 + int.from_bytes(saved[:8], "little")])
+        described = dict(json.loads(header["__metadata__"]["covey"]))
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
+        raise UserError(f"{source} is damaged, or not a Covey model. Copy it again.") from None
     if described["format"] > FORMAT:
-        raise UserError(f"{file} was written by a newer Covey. Upgrade to open it.")
-    return file, described
+        raise UserError(f"{source} was written by a newer Covey. Upgrade to open it.")
+    return described
 
 
 @dataclass(frozen=True)
@@ -68,10 +77,22 @@ class TableModel:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        file, described = read_metadata(path)
+        return cls.parse(read_saved(path), str(path))
+
+    @classmethod
+    def parse(cls, saved: bytes, source: str = "The coordinator's model") -> Self:
+        described = _describe(saved, source)
         if not described["schema"]:
-            raise UserError(f"{file} was trained on tensors, so it cannot read a table.")
-        return cls(described["kind"], Schema.model_validate(described["schema"]), file.read_bytes())
+            raise UserError(f"{source} was trained on tensors, so it cannot read a table.")
+        return cls(described["kind"], Schema.model_validate(described["schema"]), saved)
+
+    def forward(self, module: Any = None) -> Callable[[Array], Array]:
+        """From inputs to outputs. `module` stands in for a model that was a Python object."""
+        if self.kind in BUILT_IN_MODELS:
+            return partial(dense_forward, safetensors.numpy.load(self.saved))
+        from covey.learn import networks  # only the user's own models need PyTorch
+
+        return partial(networks.forward(networks.rebuild(self, module)), {})
 
     def linear_coefficients(self, outputs: int | None = None) -> Array:
         """[outputs, inputs + 1], the intercept last. Two classes have one output or two."""
@@ -98,7 +119,10 @@ class TableModel:
     def _read(self, path: Path, notice: Callable[[str], None], overrides: dict[str, Any]) -> Table:
         features = {column_key(feature.name): feature for feature in self.schema.features}
         settings = self.schema.reading.model_dump()
-        reading = Reading(**settings | {k: v for k, v in overrides.items() if v is not None})
+        try:
+            reading = Reading(**settings | {k: v for k, v in overrides.items() if v is not None})
+        except ValidationError as error:
+            raise UserError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
         as_text = [key for key, feature in features.items() if feature.kind == "category"]
         table = read_table(path, features, reading, notice, features.__contains__, as_text)
         for key, feature in features.items():
@@ -106,21 +130,22 @@ class TableModel:
                 table.require(feature.name, "the model needs it")
             elif key not in table.columns:
                 notice(f"{path} has no column {feature.name!r}; it counts as missing.")
+            if feature.categories and (column := table.columns.get(key)):
+                new = look_up(column, feature.categories, reading.match_case) == UNKNOWN
+                if new.any():
+                    notice(
+                        f"{path}: in {new.sum():,} rows, {column.name!r} is rare or new, "
+                        f"such as {column.cells[int(new.argmax())]!r}. It counts as none."
+                    )
         if not len(table):
             raise UserError(f"{path} has a header and no rows. Export it again.")
         if empty := int(table.rows[-1] - table.rows[0]) + 1 - len(table):
-            notice(f"{path}: {empty:,} empty rows get no prediction.")
+            notice(f"{path}: {empty:,} rows hold no data, and get no prediction.")
         return table
 
     def _outputs(self, table: Table, module: Any) -> Array:
-        forward: Forward
-        if self.kind in BUILT_IN_MODELS:
-            weights, forward = safetensors.numpy.load(self.saved), dense_forward
-        else:
-            from covey.learn import networks  # only the user's own models need PyTorch
-
-            weights, forward = {}, networks.forward(networks.rebuild(self, module))
+        forward = self.forward(module)
         step = max(1, CHUNK // len(self.schema.inputs))
         pieces = np.split(np.arange(len(table)), range(step, len(table), step))
-        outputs = [forward(weights, self.schema.encode(table.take(p), np.float64)) for p in pieces]
+        outputs = [forward(self.schema.encode(table.take(p), np.float64)) for p in pieces]
         return np.concatenate(outputs, dtype=np.float64)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from covey.core.errors import UserError, require
 from covey.core.job import Training
-from covey.core.task import Query
+from covey.core.task import Block, Query
 from covey.core.wire import Arrays
 from covey.learn.engines import choose_engine
 from covey.learn.local import Loss, Node, Work
@@ -72,8 +72,9 @@ class Trainer:
         self._threads = 1 if small else max(1, self._cores // at_once)
         return blocks
 
-    def train(self, query: Query, nodes: Sequence[int]) -> tuple[Arrays, np.ndarray]:
-        """Updates by name, each [k, ...], and losses [k, 2]. `nodes` is one of `blocks`."""
+    def train(self, query: Query, block: Block) -> tuple[Arrays, np.ndarray]:
+        """Updates by name, each [k, ...], and losses [k, 2]. The block is one of `blocks`."""
+        nodes = block.nodes
         engines = vars(self._local).setdefault("engines", {})
         make = self.choice.make if len(nodes) > 1 else self.choice.make_alone
         if make not in engines:
@@ -83,7 +84,9 @@ class Trainer:
         require(
             isinstance(lr, float) and 0 < lr == (training.lr or min(lr, 1)), "the rate is wrong"
         )
-        work = Work(training.epochs, training.batch, query.header["lr"], self._batch_norm)
+        work = Work(
+            training.epochs, training.batch, query.header["lr"], self._batch_norm, block.check
+        )
         filled = [
             Node(*self._data[node], np.random.default_rng([training.seed, query.round, node]))
             for node in nodes

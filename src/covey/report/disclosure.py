@@ -8,6 +8,12 @@ from covey.data.column import FEWEST_ROWS
 from covey.horizontal.schema.follow import FEWEST_SITES
 
 
+def in_words(plan: Plan) -> Iterator[str]:
+    for heading, points in who_learns_what(plan).items():
+        yield f"\n{heading}:"
+        yield from (f"- {point}" for point in points)
+
+
 def who_learns_what(plan: Plan) -> dict[str, list[str]]:
     job = plan.manifest.job
     work = "gradients and Hessians" if job.exact else "model update, its weight and the loss"
@@ -20,6 +26,7 @@ def who_learns_what(plan: Plan) -> dict[str, list[str]]:
         "For the scores: summed errors, counts by class, and a fine histogram of predictions "
         "by true class, which for few rows is close to a list of them, without their sites.",
     ]
+    totals = totals if job.data else totals[:1]
     if job.privacy.aggregation == "plain":
         return {
             "The coordinator learns, for each site on its own (aggregation is plain)": totals,
@@ -32,7 +39,8 @@ def who_learns_what(plan: Plan) -> dict[str, list[str]]:
             *["By name, a site that drops out, or whose update is not finite."] * (not job.exact),
         ],
         "Each site learns": [
-            "The agreed schema, the total of training rows, and each round's model."
+            "Each round's model, and who is in its group.",
+            *["The agreed schema, the totals of rows, and the final scores."] * bool(job.data),
         ],
         "What masking withstands": list(_tolerances(plan)),
         "Limits": list(_limits(plan)),
@@ -87,11 +95,13 @@ def _limits(plan: Plan) -> Iterator[str]:
         )
     elif not job.exact:
         yield "Pairs are off: sums over changing cohorts can isolate a single site."
-    yield "A total over a category or class that few sites hold describes those sites."
     yield (
         "A coordinator that lies can send every site one crafted model or scale, so that the "
         "total depends on a single site or row. Masks do not stop that."
     )
+    if not job.data:
+        return
+    yield "A total over a category or class that few sites hold describes those sites."
     yield (
         "With a colluding site, the coordinator can read rare column names, classes and "
         "categories. Those in data.ignore, data.classes and data.categories are never tallied."

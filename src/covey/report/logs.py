@@ -12,5 +12,8 @@ class LogWatcher(Watcher):
     def notice(self, text: str) -> None:
         logger.warning("%s", text)
 
+    def inform(self, text: str) -> None:
+        logger.info("%s", text)
+
     def round(self, line: Line, most: int) -> None:
         logger.info("%s", line)

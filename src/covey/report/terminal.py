@@ -54,6 +54,9 @@ class Terminal(Watcher):
     def notice(self, text: str) -> None:
         self._err.print(Text(f"Note: {printable(text)}", "yellow"), soft_wrap=True)
 
+    def inform(self, text: str) -> None:
+        self._err.print(Text(printable(text)), soft_wrap=True)
+
     def round(self, line: Line, most: int) -> None:
         text = f"round {line['round']}  {format_scores(line)}"
         if self._err.is_terminal:
@@ -79,6 +82,13 @@ class Terminal(Watcher):
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         self._out.print(table)
+
+    def own_result(self, summary: Mapping[str, Any], model: Path) -> None:
+        """At a site, whose summary came from the coordinator."""
+        rows = "held-out" if summary["own_held_out"] else "training"
+        scores = format_scores(summary["own_metrics"])
+        self.say(f"On this site's {summary['own_rows']:,} {rows} rows: {scores}", "bold")
+        self.say(f"The model is in {model}")
 
     def result(self, summary: Mapping[str, Any], model: Path) -> None:
         rows, privacy = summary["rows"], summary["privacy"]

@@ -5,14 +5,14 @@ from covey.aggregate.member import Member
 from covey.aggregate.ways import WAYS
 from covey.core.errors import ProtocolError
 from covey.core.link import Exchange
-from covey.core.wire import Message, decode
+from covey.core.wire import Message, decode, refusal
 from covey.runtime.policy import Policy
 
 
 class Host:
     def __init__(self, member: Member, policy: Policy) -> None:
         manifest = member.plan.manifest
-        policy.check(manifest.names[member.node], manifest.job.privacy)
+        policy.check(manifest.names[member.node], manifest.job)
         way = manifest.job.privacy.aggregation
         self.member = member
         self._openers = {
@@ -21,22 +21,22 @@ class Host:
             "take key": shared_key.take,
         }
         self._exchange: Exchange | None = None
-        self._last = (b"", b"")
+        self._last: tuple[bytes | memoryview, Message] | None = None
 
-    def handle(self, request: bytes) -> bytes:
-        """The reply. A request that is sent again gets the same bytes again."""
-        if request != self._last[0]:
+    def handle(self, request: bytes | memoryview) -> Message:
+        """A request that is sent again gets the very same reply."""
+        if not self._last or request != self._last[0]:
+            self._last = None
             try:
                 reply = self._answer(decode(request))
             except ProtocolError as error:
-                self._exchange = None
-                reply = Message("refused", {"reason": str(error)})
-            self._last = (request, reply.encode())
+                self._exchange, reply = None, refusal(str(error))
+            self._last = request, reply
         return self._last[1]
 
     def rest(self) -> None:
         """Drops the exchange in progress, with its secrets and its memory."""
-        self._exchange, self._last = None, (b"", b"")
+        self._exchange = self._last = None
 
     def _answer(self, request: Message) -> Message:
         if opener := self._openers.get(request.kind):

@@ -9,22 +9,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from covey.core.checkpoint import Checkpoint, Line
 from covey.core.errors import UserError
-from covey.core.files import PARTIAL, write_atomically
+from covey.core.files import LOCK, PARTIAL, holding, replacing, write_atomically
 from covey.core.link import Traffic
 
 FORMAT = 1
-JOB, CHECKPOINT, HISTORY, LOCK = "job.json", "checkpoint.safetensors", "metrics.jsonl", ".lock"
+JOB, CHECKPOINT, HISTORY = "job.json", "checkpoint.safetensors", "metrics.jsonl"
+COORDINATOR = "coordinator.db"  # of a deployed run
 
 
 class Record:
     """A run's checkpoint, history and costs, in memory."""
+
+    durable = False
 
     def __init__(self) -> None:
         self.checkpoint = Checkpoint()
@@ -43,6 +45,8 @@ class Record:
 
 class RunFolder(Record):
     """The history is written before the checkpoint, and cut back to it on resuming."""
+
+    durable = True
 
     def __init__(self, path: Path, identity: dict[str, Any]) -> None:
         super().__init__()
@@ -64,14 +68,21 @@ class RunFolder(Record):
             file.write(json.dumps(line).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-        names = {group: list(arrays) for group, arrays in state.arrays.items()}
+        # An array that two groups share, such as the latest and the best weights, is stored once.
         tensors = {
-            f"{group}/{name}": np.asarray(array, order="C")
-            for group, arrays in state.arrays.items()
-            for name, array in arrays.items()
+            id(array): array for arrays in state.arrays.values() for array in arrays.values()
+        }
+        places = {key: str(place) for place, key in enumerate(tensors)}
+        names = {
+            g: {n: places[id(a)] for n, a in arrays.items()} for g, arrays in state.arrays.items()
         }
         notes = json.dumps([state.round, state.done, names, state.notes])
-        self.write(CHECKPOINT, safetensors.numpy.save(tensors, {"covey": notes}))
+        with replacing(self._path / CHECKPOINT) as draft:
+            stored = {places[key]: np.asarray(array, order="C") for key, array in tensors.items()}
+            try:
+                safetensors.numpy.save_file(stored, draft, {"covey": notes})
+            except SafetensorError as error:
+                raise OSError(f"Cannot write {draft}: {error}") from None
 
     def write(self, name: str, data: bytes) -> None:
         write_atomically(self._path / name, data)
@@ -82,18 +93,21 @@ class RunFolder(Record):
 
     def _scaffold(self) -> set[str]:
         """What a run leaves if it dies before its first checkpoint."""
+        always = {LOCK, COORDINATOR, f"{COORDINATOR}-wal", f"{COORDINATOR}-shm"}
         try:
             ours = "settings" in json.loads((self._path / JOB).read_bytes())
         except (OSError, ValueError):
-            return {LOCK} if (self._path / JOB).exists() else {LOCK, JOB}
-        return {LOCK, JOB, HISTORY, CHECKPOINT} if ours else {LOCK}
+            return always if (self._path / JOB).exists() else always | {JOB}
+        return always | {JOB, HISTORY, CHECKPOINT} if ours else always
 
     def _resume(self) -> None:
         try:
             self._check_same_job(json.loads((self._path / JOB).read_bytes()))
             with safe_open(self._path / CHECKPOINT, "numpy") as file:
                 round, done, names, notes = json.loads(file.metadata()["covey"])
-                arrays = {g: {n: file.get_tensor(f"{g}/{n}") for n in names[g]} for g in names}
+                arrays = {
+                    g: {n: file.get_tensor(key) for n, key in names[g].items()} for g in names
+                }
             lines = (self._path / HISTORY).read_bytes().splitlines(keepends=True)[:round]
             self.history = [json.loads(line) for line in lines]
         except (OSError, json.JSONDecodeError, SafetensorError) as error:
@@ -119,18 +133,8 @@ class RunFolder(Record):
 @contextmanager
 def open_run(path: Path, identity: dict[str, Any]) -> Iterator[RunFolder]:
     """`identity` is what must match for a run to resume. One process at a time holds the folder."""
-    lock = filelock.FileLock(path / LOCK, blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is running in {path}. Wait for it to end.") from None
-    except OSError as error:
-        raise UserError(f"Cannot use {path} as a run folder: {error.strerror}.") from None
-    try:
+    with holding(path):
         yield RunFolder(path, identity)
-    finally:
-        lock.release()
 
 
 def _differences(one: Any, other: Any, name: str = "") -> list[str]:

@@ -18,7 +18,7 @@ from covey.aggregate.plan import Manifest, Plan
 from covey.aggregate.sum import Sum
 from covey.aggregate.ways import WAYS, OverLink
 from covey.core.job import Job
-from covey.core.link import Traffic
+from covey.core.link import SMALL, Traffic
 from covey.core.task import Contribution, Follower, Query, Watcher
 from covey.core.wire import Message, decode
 from covey.crypto.identity import Identity
@@ -47,7 +47,7 @@ def simulated_sum(
         hider: Hider = SkipMasks(job, workers, traffic)
         if full_protocol:
             hider = stack.enter_context(closing(FullProtocol(plan, identities, workers, traffic)))
-        yield Sum(plan, hider, watcher)
+        yield Sum(plan, hider, watcher, {})
 
 
 class Outages:
@@ -69,9 +69,9 @@ class Outages:
                 draws = np.random.default_rng([self._seed, query.round, min(members), 1])
                 self.away = {node for node in members if draws.random() < self._share}
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
-        back = bool(self.away.intersection(nodes))
-        self.away = set()
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
+        """Simulated nodes are back at once, and nothing else ever returns."""
+        back, self.away = self.away.intersection(nodes), set()
         return back
 
 
@@ -102,7 +102,7 @@ class SkipMasks:
         self._shared_key = new_secret()
         return ()
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
         return self._outages.wait_for(nodes, seconds)
 
     def _add(self, attempt: Attempt, counted: frozenset[int]) -> Ring:
@@ -153,7 +153,9 @@ class FullProtocol:
     def share_key(self) -> Collection[int]:
         return self._protocol.share_key()
 
-    def exchange(self, requests: Mapping[int, Message]) -> Iterator[tuple[int, Message]]:
+    def exchange(
+        self, requests: Mapping[int, Message], most: int = SMALL
+    ) -> Iterator[tuple[int, Message]]:
         last, data = None, b""
         for node, request in requests.items():
             if request is not last:  # a broadcast is encoded once
@@ -161,11 +163,11 @@ class FullProtocol:
             self._traffic.down += len(data)
             if node in self._outages.away and request.kind in UPLOAD_STEPS:
                 continue
-            reply = self.host(node).handle(data)
+            reply = self.host(node).handle(data).encode()
             self._traffic.up += len(reply)
             yield node, decode(reply)
 
-    def wait_for(self, nodes: Collection[int], seconds: float) -> bool:
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
         return self._outages.wait_for(nodes, seconds)
 
     def host(self, node: int) -> Host:
@@ -173,7 +175,7 @@ class FullProtocol:
             manifest = self._plan.manifest
             journal, contribute = Journal(manifest.digest), partial(self._contribute, node)
             member = Member(node, self._identities[node], self._plan, journal, contribute)
-            self._hosts[node] = Host(member, Policy.consenting_to(manifest.job.privacy))
+            self._hosts[node] = Host(member, Policy.consenting_to(manifest.job))
         return self._hosts[node]
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,6 +49,12 @@ class Workers:
             self._shelved_for = (query, nodes)
         queue = list(enumerate(self._follower.blocks(query, Block(nodes, shared_key))))[::-1]
 
+        failed = threading.Event()
+
+        def check() -> None:
+            if failed.is_set():
+                raise CancelledError
+
         def computed() -> Computed:
             while True:
                 try:
@@ -56,21 +62,26 @@ class Workers:
                 except IndexError:
                     return
                 if (contribution := self._shelf.get(index)) is None:
-                    contribution = self._follower.contribute(query, Block(block, shared_key))
+                    contribution = self._follower.contribute(query, Block(block, shared_key, check))
                     self._shelf.put(index, contribution, spill=again)
                 yield block, contribution
 
         def work() -> Result:
             try:
                 return consume(computed())
-            finally:
-                queue.clear()  # after an error or Ctrl-C, the others stop at their next block
+            except CancelledError:
+                return consume(iter(()))
+            except BaseException:  # after an error or Ctrl-C, the others stop at their next step
+                queue.clear()
+                failed.set()
+                raise
 
         helpers = [self._pool.submit(work) for _ in range(min(self._count, len(queue)) - 1)]
         try:
             own = work()
-        finally:
             wait(helpers)
+        finally:
+            failed.set()
         return [own, *(helper.result() for helper in helpers)]
 
     def close(self) -> None:

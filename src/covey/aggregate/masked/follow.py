@@ -14,6 +14,7 @@ from covey.aggregate.masked.statements import (
     pair_key,
     pair_masks,
     seed_hash,
+    view_of,
 )
 from covey.aggregate.member import Member, Turn
 from covey.core.errors import require
@@ -21,7 +22,7 @@ from covey.core.link import Exchange
 from covey.core.wire import Message, pack_rows, unpack_rows
 from covey.crypto import shamir
 from covey.crypto.identity import SIGNATURE_BYTES, verify
-from covey.crypto.keys import Channel, KeyPair, digest, new_secret
+from covey.crypto.keys import Channel, KeyPair, new_secret
 from covey.crypto.masks import apply_masks
 
 
@@ -34,7 +35,7 @@ def follow(member: Member, opening: Message) -> Exchange:
 
     adverts = _check_adverts(member, turn, request, mine)
     maskers = turn.group.whole(adverts)
-    view = digest(turn.context, *(n.to_bytes(8) + b"".join(a) for n, a in adverts.items()))
+    view = view_of(turn.context, adverts)
     channels = {
         node: Channel(pair_key(me, channel_keys, node, advert.channel_key, b"covey shares" + view))
         for node, advert in adverts.items()

@@ -1,6 +1,6 @@
 """The coordinator's side of the masking protocol: it relays, adds, and takes the masks off."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -10,15 +10,17 @@ from covey.aggregate.masked.statements import (
     ADVERT_BYTES,
     SEALED_BYTES,
     Advert,
+    counted_statement,
     own_mask,
     pair_masks,
     seed_hash,
+    view_of,
 )
 from covey.aggregate.plan import Manifest
 from covey.core.errors import ProtocolError, require
 from covey.core.link import Link, Traffic
 from covey.core.wire import Array, Message, unpack_rows
-from covey.crypto.identity import SIGNATURE_BYTES
+from covey.crypto.identity import SIGNATURE_BYTES, verify
 from covey.crypto.keys import KeyPair
 from covey.crypto.masks import apply_masks
 from covey.crypto.shamir import SHARE_BYTES, Combiner
@@ -42,8 +44,22 @@ def lead(link: Link, manifest: Manifest, attempt: Attempt) -> Ring:
     def relay(kind: str, rows: dict[int, Array]) -> dict[int, Message]:
         return to_all(_request(kind, rows, rows=np.concatenate(list(rows.values()))))
 
-    threshold = attempt.group.threshold
+    def signed_by(rows: dict[int, Array], statement: Callable[[int], bytes]) -> dict[int, Array]:
+        """One bad signature, relayed, would make every other node refuse."""
+        for node, row in rows.items():
+            try:
+                verify(
+                    manifest.public_keys[node], statement(node), row.tobytes()[-SIGNATURE_BYTES:]
+                )
+            except ProtocolError as error:
+                attempt.absent[node] = str(error)
+        return {node: row for node, row in rows.items() if node not in attempt.absent}
+
+    threshold, context = attempt.group.threshold, attempt.context(manifest)
     keys = gather(to_all(attempt.opening("masked")), "keys", 1, ADVERT_BYTES)
+    adverts = {node: Advert.parse(row.tobytes()) for node, row in keys.items()}
+    keys = signed_by(keys, lambda node: adverts[node].statement(context))
+    adverts = {node: adverts[node] for node in keys}
     attempt.countable()
 
     sealed = gather(relay("share", keys), "shares", len(keys), SEALED_BYTES)
@@ -58,9 +74,12 @@ def lead(link: Link, manifest: Manifest, attempt: Attempt) -> Ring:
     counted = attempt.countable()
 
     signatures = gather(to_all(_request("confirm", counted)), "signed", 1, SIGNATURE_BYTES)
+    statement = counted_statement(view_of(context, adverts), counted)
+    signatures = signed_by(signatures, lambda _: statement)
     if len(signatures) < threshold:
         raise ShortfallError
 
+    attempt.before_publishing(counted)
     attempt.counted = counted  # shares are about to leave, so a retry must count the same nodes
     quorum = dict(list(signatures.items())[:threshold])
     opened = gather(relay("unmask", quorum), "opened", len(maskers), SHARE_BYTES)
@@ -71,8 +90,7 @@ def lead(link: Link, manifest: Manifest, attempt: Attempt) -> Ring:
     combiner = Combiner([list(keys).index(helper) for helper in helpers])
     shares = zip(*(unpack_rows(opened[helper]) for helper in helpers), strict=True)
     secrets = dict(zip(sorted(maskers), map(combiner.combine, shares), strict=True))
-    adverts = {node: Advert.parse(row.tobytes()) for node, row in keys.items()}
-    _unmask(total, secrets, adverts, counted, attempt.context(manifest))
+    _unmask(total, secrets, adverts, counted, context)
     return total
 
 

@@ -31,6 +31,11 @@ def seed_hash(seed: bytes) -> bytes:
     return digest(b"covey seed", seed)
 
 
+def view_of(context: bytes, adverts: dict[int, Advert]) -> bytes:
+    """The list of keys as one party saw it."""
+    return digest(context, *(node.to_bytes(8) + b"".join(a) for node, a in adverts.items()))
+
+
 def counted_statement(view: bytes, counted: Collection[int]) -> bytes:
     return b"covey counted" + digest(view, np.array(sorted(counted), "<i8").tobytes())
 

@@ -57,19 +57,18 @@ class Survey:
         self._target = column_key(data.target)
         self._told: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
-        self.conflicts: dict[int, str] = {}  # by node: how its column differs from the others'
+        self.on_conflict = notice  # hears how a site's column differs from the others'
 
     def answers(self, query: Query, block: Block, sites: Sequence[Site]) -> list[Arrays]:
         asked, key = query.parsed(Asked), block.key()
         self._vet(query, asked, key)
-        pairs = list(zip(block.nodes, sites, strict=True))
         if query.name in TALLIES:
             fewest = min(FEWEST_SITES, self._nodes) if query.name == COLUMNS else FEWEST_ROWS
             return [
                 answer(query, self._items(query.name, site, asked), fewest, key, node, self._nodes)
-                for node, site in pairs
+                for node, site in zip(block.nodes, sites, strict=True)
             ]
-        return [self._answer(query.name, node, site, asked) for node, site in pairs]
+        return [self._answer(query.name, site, asked) for site in sites]
 
     def _vet(self, query: Query, asked: Asked, key: bytes) -> None:
         vetting = Vetting(self._data, self._inherited, asked.proofs, key)
@@ -86,7 +85,7 @@ class Survey:
             lengths = {len(asked.columns), len(asked.kinds), len(asked.centres or asked.kinds)}
             require(len(lengths) == 1, "the query is malformed")
 
-    def _answer(self, name: str, node: int, site: Site, asked: Asked) -> Arrays:
+    def _answer(self, name: str, site: Site, asked: Asked) -> Arrays:
         match name:
             case "target":
                 return self._describe_target(site.table.columns[self._target])
@@ -98,7 +97,7 @@ class Survey:
                 return self._vote(site, asked.columns)
             case "conflict":
                 for column, usual in zip(asked.columns, asked.kinds, strict=True):
-                    self._own_up(node, site, column, usual)
+                    self._own_up(site, column, usual)
                 return {"counts": np.zeros(1, np.int64)}
             case "means" | "spreads":
                 return self._moments(site, asked)
@@ -156,10 +155,10 @@ class Survey:
             self._tell("few", column, f"is left out: {why}.")
         return {"counts": votes}
 
-    def _own_up(self, node: int, site: Site, name: str, usual: Kind) -> None:
+    def _own_up(self, site: Site, name: str, usual: Kind) -> None:
         column = site.table.columns.get(column_key(name))
         if column and column.kind and self._kind(column) not in (usual, None):
-            self.conflicts[node] = (
+            self.on_conflict(
                 f"Column {column.name!r} holds {HOLDS[column.kind]} at site {site.name!r} (such as "
                 f"{str(column.cells.drop_nulls()[0])[:40]!r} in {column.source}) and "
                 f"{HOLDS[usual]} at other sites. {conflict_remedy(column.name)}"

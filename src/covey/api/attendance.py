@@ -1,0 +1,221 @@
+"""A member's side of deployed jobs: its data, its operator, and the loop that answers requests."""
+
+import contextlib
+import hashlib
+import json
+import math
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.aggregate.plan import Plan
+from covey.api.offer import read_offer
+from covey.core.errors import CoveyError, ProtocolError, StoppedError, UserError
+from covey.core.files import holding, write_atomically
+from covey.core.job import Job
+from covey.core.task import Follower, Watcher
+from covey.core.wire import Message, refusal
+from covey.data.sites import load_site
+from covey.horizontal.table_nodes import count_scores, prepare
+from covey.horizontal.table_task import TableTask
+from covey.learn import metrics
+from covey.learn.table_model import MODEL_FILE, TableModel
+from covey.runtime.deployment.attendant import Attendant, Part, SupersededError
+from covey.runtime.deployment.enlistment import NO_ROWS
+from covey.runtime.deployment.home import POLICY, Home
+from covey.runtime.deployment.invitation import Invitation
+from covey.runtime.deployment.state import Log
+from covey.runtime.network.dialer import Dialer, Request
+from covey.runtime.policy import Policy, default_policy
+
+FAREWELL_SECONDS = 3.0  # for a last reply to leave before the process does
+
+
+@dataclass(frozen=True)
+class Joined:
+    """What a site has at the end of a run. A collaborator, or a site left out, has no folder."""
+
+    folder: Path | None = None  # with the model and summary.json
+    summary: dict[str, Any] = field(default_factory=dict)  # "own_metrics" are this site's scores
+    model: Any = None  # the trained module, where the site passed one
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """What the site's own program brings: a file or `(x, y)`, and the code for a Python job."""
+
+    data: Path | tuple[Any, Any] | None
+    model: Any = None
+    loss: Any = None
+    test: tuple[Any, Any] | None = None
+
+
+class TablePart:
+    def __init__(
+        self, job: Job, earlier: bytes, name: str, path: Path, watcher: Watcher, done: list[Joined]
+    ) -> None:
+        self.job, self._done = job, done
+        self._task = TableTask(job, watcher, TableModel.parse(earlier) if earlier else None)
+        site = load_site(job.table, name, path, job.training.seed, watcher.notice)
+        if site is None:
+            raise UserError(f"{path} has no row with a value in {job.table.target!r}.", NO_ROWS)
+        self._site = site
+        with path.open("rb") as file:
+            self.data_digest = hashlib.file_digest(file, "sha256").hexdigest()
+
+    def follower(self, names: Sequence[str], node: int) -> Follower:
+        nodes = self._task.follower(names, {node: self._site})
+        nodes.survey.on_conflict = self._task.watcher.notice
+        return nodes
+
+    def finish(self, model: bytes, summary: dict[str, Any], folder: Path) -> None:
+        trained = TableModel.parse(model)
+        if trained.kind != self.job.kind:  # or it could name code that the policy never allowed
+            raise ProtocolError("the model is not of the job's kind")
+        rows = prepare(self._site, self.job.table, trained.schema, np.float64)
+        x, y = rows.held_out if len(rows.held_out.y) else rows.training
+        scores = {}
+        if len(y):
+            outputs = trained.forward(self.job.model if self.job.kind == "module" else None)(x)
+            scores = metrics.scores(count_scores(outputs, y), trained.schema.target.std)
+        own = {"own_metrics": scores, "own_rows": len(y), "own_held_out": len(rows.held_out.y) > 0}
+        self._done.append(keep(folder, model, summary | own))
+
+
+def keep(folder: Path, model: bytes, summary: dict[str, Any], module: Any = None) -> Joined:
+    write_atomically(folder / MODEL_FILE, model)
+    write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    return Joined(folder, summary, module)
+
+
+@dataclass
+class Attendance:
+    """One `covey join`."""
+
+    folder: Path
+    holdings: Holdings
+    approve: Callable[[str, Plan], bool]
+    watcher: Watcher
+    on_finish: Callable[[Joined], None] = lambda joined: None
+    _done: list[Joined] = field(default_factory=list)
+    _policy_read: tuple[bytes, Policy] | None = None
+
+    def run(self, invitation: Path | None, address: str | None, wait: float, stay: bool) -> Joined:
+        ticket = Invitation.read(invitation) if invitation else None
+        with ExitStack() as stack:
+            with contextlib.suppress(OSError):  # `holding` words the failure
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(holding(self.folder))
+            home = self._home = Home(self.folder, ticket, address)
+            stack.callback(home.notes.close)
+            self._log = stack.enter_context(closing(Log(self.folder)))
+            self._check_data()
+            attendant = Attendant(
+                home, self._policy, self._take_up, partial(self.approve, home.name)
+            )
+            stack.callback(attendant.close)
+            most = self._policy().max_message_mb << 20
+            dialer = Dialer(home, math.inf if stay else wait, most, self._connection)
+            stack.callback(dialer.close)
+            self._note(attendant.status)
+            while True:
+                request = dialer.next()
+                try:
+                    joined = self._serve(attendant, request)
+                except CoveyError as error:
+                    if not stay:
+                        request.sent.wait(FAREWELL_SECONDS)
+                        raise
+                    self.watcher.notice(str(error))
+                    continue
+                if joined and not stay:
+                    request.sent.wait(FAREWELL_SECONDS)
+                    return joined
+
+    def _serve(self, attendant: Attendant, request: Request) -> Joined | None:
+        """Answers one request, and returns or raises if that ends the run for this site."""
+        if request.superseded.is_set():
+            return None
+        try:
+            reply = attendant.handle(request.run, request.data, request.superseded.is_set)
+        except SupersededError:
+            return None
+        except ProtocolError as error:
+            reply = refusal(str(error))
+        except Exception as error:  # its text may quote data, so only a fixed one travels
+            full = isinstance(error, OSError | sqlite3.OperationalError)
+            reason = "it cannot write to its disk" if full else "it met an error of its own"
+            reason = error.public if isinstance(error, UserError) else reason
+            request.answer(refusal(reason))
+            self._log("failed", reason=reason)
+            self._note({"state": "failed", "reason": reason})
+            if not isinstance(error, CoveyError):
+                request.sent.wait(FAREWELL_SECONDS)
+            raise
+        finally:
+            request.data = memoryview(b"")
+        if reply.kind == "refused":
+            self._log("refused", reason=reply.header["reason"])
+        request.answer(reply)
+        self._note(attendant.status)
+        ending, attendant.ending = attendant.ending, None
+        if ending is None:
+            return None
+        self._log("ended", state=ending.state, run=request.run.hex())
+        if ending.state != "finished":
+            raise StoppedError(f"Run {ending.state}. {ending.reason}")
+        joined = self._done.pop() if self._done else Joined()
+        self.on_finish(joined)
+        return joined
+
+    def _take_up(self, offer: Message, policy: Policy) -> Part:
+        own, name = self.holdings, self._home.name
+        job, attached = read_offer(offer, own.model, own.loss)
+        policy.check(name, job)  # before any code that the job names is imported
+        data = own.data or self.folder / (policy.data or "")
+        if bool(job.data) != isinstance(data, Path):
+            wanted = "a table" if job.data else "tensors"
+            raise UserError(f"The job is on {wanted}.", public=f"it does not hold {wanted}")
+        if isinstance(data, Path):
+            return TablePart(job, attached, name, data, self.watcher, self._done)
+        from covey.api.tensors import TensorPart  # a job on tables may not need PyTorch
+
+        return TensorPart(
+            job, attached, data, own.test, lambda *kept: self._done.append(keep(*kept))
+        )
+
+    def _check_data(self) -> None:
+        data = self.holdings.data
+        if not (self.folder / POLICY).exists():
+            text = default_policy(data.resolve() if isinstance(data, Path) else None)
+            write_atomically(self.folder / POLICY, text.encode())
+        if data is None and (named := self._policy().data):
+            data = self.folder / named
+        if data is None and self._home.role == "site":
+            raise UserError("This site has no data. Name its table with --data.")
+        if isinstance(data, Path) and not data.is_file():
+            raise UserError(f"There is no file {data}. Name the site's table with --data.")
+
+    def _policy(self) -> Policy:
+        text = (self.folder / POLICY).read_bytes()
+        if not self._policy_read or self._policy_read[0] != text:
+            self._policy_read = text, Policy.read(self.folder / POLICY)
+        return self._policy_read[1]
+
+    def _connection(self, trouble: str | None) -> None:
+        self._log("unreachable" if trouble else "connected", address=self._home.address)
+        if trouble:
+            self.watcher.notice(f"{trouble} Trying again.")
+        else:
+            self.watcher.inform(f"Connected to {self._home.address} as {self._home.name!r}.")
+
+    def _note(self, status: dict[str, Any]) -> None:
+        with contextlib.suppress(sqlite3.OperationalError):
+            if status != self._home.notes.get("status"):
+                self._home.notes["status"] = status

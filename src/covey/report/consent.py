@@ -1,0 +1,35 @@
+"""What a site's operator is shown before approving a job."""
+
+import json
+from collections.abc import Iterator
+
+from covey.aggregate.plan import Plan
+from covey.core.task import Watcher
+from covey.crypto.certificates import fingerprint
+from covey.report.disclosure import in_words
+from covey.report.terminal import printable
+
+
+def seek_consent(site: str, plan: Plan, yes: bool, watcher: Watcher) -> bool:
+    """With `yes` the request is only put on record."""
+    request = printable("\n".join(_describe(site, plan)))
+    if yes:
+        watcher.inform(request)
+        return True
+    print(request)
+    try:
+        return input("\nTake part? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        watcher.notice("No one is there to ask. For unattended use, pass --yes.")
+        return False
+
+
+def _describe(site: str, plan: Plan) -> Iterator[str]:
+    manifest = plan.manifest
+    yield f"\nThe coordinator asks {site!r} to take part in this job:"
+    for section, values in ({"model": manifest.job.kind} | manifest.job.settings()).items():
+        yield f"  {section}: {json.dumps(values, ensure_ascii=False)}"
+    yield "\nThese sites take part. Confirm their fingerprints with them, not with the coordinator:"
+    for name, key in zip(manifest.names, manifest.public_keys, strict=True):
+        yield f"  {fingerprint(key)}  {name}{' (this site)' * (name == site)}"
+    yield from in_words(plan)

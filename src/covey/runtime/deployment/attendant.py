@@ -1,0 +1,181 @@
+"""A member's side of a run: it agrees the manifest, then hands requests to its host.
+
+Everything that it promises is on disk first, so after a crash it carries on from any request.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from covey.aggregate.journal import Journal
+from covey.aggregate.member import Member
+from covey.aggregate.plan import Plan
+from covey.core.errors import UserError, require
+from covey.core.files import write_atomically
+from covey.core.job import Job
+from covey.core.task import Block, Contribution, Follower, Query
+from covey.core.wire import Message, decode, parsed
+from covey.crypto.keys import derive
+from covey.runtime.deployment.enlistment import Ending, Nonces, Roster, commitment, digest_of
+from covey.runtime.deployment.home import Home
+from covey.runtime.host import Host
+from covey.runtime.policy import Policy
+
+OFFER = "offer.bin"
+
+
+class Part(Protocol):
+    """A site's data, ready for one job."""
+
+    job: Job
+    data_digest: str
+
+    def follower(self, names: Sequence[str], node: int) -> Follower: ...
+
+    def finish(self, model: bytes, summary: dict[str, Any], folder: Path) -> None:
+        """Keeps the model and the site's own scores."""
+
+
+class SupersededError(Exception):
+    """The coordinator has moved on, so the request in hand is not worth finishing."""
+
+
+@dataclass
+class _Run:
+    id: bytes
+    offer: str  # its digest
+    part: Part
+    host: Host | None = None
+
+
+class Attendant:
+    def __init__(
+        self,
+        home: Home,
+        policy: Callable[[], Policy],
+        take_up: Callable[[Message, Policy], Part],
+        approve: Callable[[Plan], bool],
+    ) -> None:
+        self._home, self._policy, self._take_up, self._approve = home, policy, take_up, approve
+        self._run: _Run | None = None
+        self._computed: tuple[bytes, Contribution] | None = None
+        self._check: Callable[[], None] = lambda: None
+        self.ending: Ending | None = None
+        self.status: dict[str, Any] = {"state": "waiting"}
+
+    def handle(self, run: bytes, data: memoryview, superseded: Callable[[], bool]) -> Message:
+        def check() -> None:
+            if superseded():
+                raise SupersededError
+
+        request, self._check = decode(data), check
+        if request.kind == "end":
+            self._end(run, request)
+            return Message("agreed")
+        require(self._home.role == "site", "it is a collaborator, and holds no data")
+        steps = {"offer": self._offered, "roster": self._rostered, "start": self._started}
+        if step := steps.get(request.kind):
+            return Message("agreed", {"value": step(run, request)})
+        host = self._host(run)
+        self._policy().check(self._home.name, host.member.plan.manifest.job)
+        self.status = self.status | {"state": "running", "run": run.hex()}
+        return host.handle(data)
+
+    def folder(self, run: bytes) -> Path:
+        return self._home.folder / "runs" / run.hex()
+
+    def close(self) -> None:
+        if self._run and self._run.host:
+            self._run.host.member.journal.close()
+        self._run = self._computed = None
+
+    def _offered(self, run: bytes, offer: Message) -> str:
+        if not self._home.notes.get(f"run {run.hex()}"):
+            self.close()
+            self._run = _Run(run, digest_of(offer), self._take_up(offer, self._policy()))
+            write_atomically(self._home.folder / OFFER, offer.encode())
+        return commitment(run, self._home.name, self._nonce(run))
+
+    def _rostered(self, run: bytes, request: Message) -> str:
+        home, roster, current = self._home, parsed(Roster, request.header), self._open(run)
+        if approved := home.notes.get(f"run {run.hex()}"):
+            require(approved["roster"] == roster.model_dump(), "this run has another roster")
+            return self._nonce(run)
+        require(roster.offer == current.offer, "the roster is for another job")
+        columns = (roster.names, roster.identities, roster.commitments)
+        require(
+            all(len(c) == len(set(c)) == len(roster.names) for c in columns), "a site is repeated"
+        )
+        own = (home.name, home.identity.public.hex(), commitment(run, home.name, self._nonce(run)))
+        require(own in zip(*columns, strict=True), "this site is not on the roster as itself")
+        if not self._approve(Plan(roster.manifest(current.part.job, run, []))):
+            raise UserError("You declined the job.", public="its operator declined the job")
+        self.folder(run).mkdir(parents=True, exist_ok=True)
+        write_atomically(self.folder(run) / OFFER, (home.folder / OFFER).read_bytes())
+        approved = {"roster": roster.model_dump(), "data": current.part.data_digest}
+        home.notes[f"run {run.hex()}"] = approved
+        return self._nonce(run)
+
+    def _started(self, run: bytes, request: Message) -> str:
+        approved = self._home.notes.get(f"run {run.hex()}")
+        require(approved, "it has not approved this run")
+        nonces = parsed(Nonces, request.header).nonces
+        require(len(nonces) == len(approved["roster"]["names"]), "a nonce is missing")
+        manifest = Roster(**approved["roster"]).manifest(self._open(run).part.job, run, nonces)
+        self._home.notes[f"run {run.hex()}"] = approved | {"nonces": nonces}
+        return manifest.digest.hex()
+
+    def _end(self, run: bytes, request: Message) -> None:
+        ending = parsed(Ending, request.header)
+        if "model" in request.arrays:
+            require(self._home.notes.get(f"run {run.hex()}"), "it has not approved this run")
+            model = request.array("model", "|u1", -1).tobytes()
+            self._open(run).part.finish(model, ending.summary, self.folder(run))
+        self.close()
+        self.ending = ending
+        self.status = {"state": ending.state, "reason": ending.reason, "run": run.hex()}
+
+    def _open(self, run: bytes) -> _Run:
+        """The run in hand or, after a restart, the one on disk."""
+        if not self._run or self._run.id != run:
+            self.close()
+            approved = self._home.notes.get(f"run {run.hex()}")
+            path = (self.folder(run) if approved else self._home.folder) / OFFER
+            require(path.exists(), "it was never offered this run")
+            offer = decode(path.read_bytes())
+            part = self._take_up(offer, self._policy())
+            if approved and approved["data"] != part.data_digest:
+                raise UserError(
+                    "This site's data has changed since the run began, and two totals would give "
+                    "away the change. Restore the data, or ask for a new run.",
+                    public="its data changed during the run",
+                )
+            self._run = _Run(run, digest_of(offer), part)
+        return self._run
+
+    def _host(self, run: bytes) -> Host:
+        if self._run and self._run.id == run and self._run.host:
+            return self._run.host
+        home, approved = self._home, self._home.notes.get(f"run {run.hex()}", {})
+        require("nonces" in approved, "it has not approved this run")
+        current = self._open(run)
+        manifest = Roster(**approved["roster"]).manifest(current.part.job, run, approved["nonces"])
+        node = manifest.names.index(home.name)
+        follower = current.part.follower(manifest.names, node)
+
+        def contribute(query: Query, shared_key: bytes | None) -> Contribution:
+            if not self._computed or self._computed[0] != query.digest:  # a retry trains once
+                self._computed, block = None, Block([node], shared_key, self._check)
+                self.status = self.status | {"round": query.round}
+                follower.blocks(query, block)
+                self._computed = query.digest, follower.contribute(query, block)
+            return self._computed[1]
+
+        journal = Journal(manifest.digest, home.folder / "journal.db")
+        member = Member(node, home.identity, Plan(manifest), journal, contribute)
+        current.host = Host(member, self._policy())
+        return current.host
+
+    def _nonce(self, run: bytes) -> str:
+        return derive(self._home.seed, b"covey nonce" + run).hex()

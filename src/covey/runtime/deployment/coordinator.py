@@ -1,0 +1,217 @@
+"""Runs a task's lead over the network, and sees that every member hears how it ended."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from covey.aggregate.plan import Plan
+from covey.aggregate.sum import Sum
+from covey.aggregate.ways import OverLink
+from covey.core.checkpoint import Line
+from covey.core.errors import CoveyError, StoppedError, UserError, listing
+from covey.core.files import holding
+from covey.core.job import Job
+from covey.core.link import SMALL
+from covey.core.task import Watcher
+from covey.core.wire import Message
+from covey.runtime.deployment.enlistment import DeclinedError, Ending, Enlistment, digest_of
+from covey.runtime.deployment.federation import Federation
+from covey.runtime.deployment.home import STATE
+from covey.runtime.deployment.state import Log, Notes
+from covey.runtime.network.frames import RUN_BYTES
+from covey.runtime.network.switchboard import GRACE, Switchboard
+from covey.runtime.run_folder import COORDINATOR, Record
+
+UPKEEP_SECONDS = 1.0  # how soon a revocation takes hold, and `covey status` shows a change
+DELIVERY_SECONDS = 20.0  # that a finished run waits for an absent site to fetch the model
+
+
+@dataclass(frozen=True)
+class Options:
+    bind: str | None = None
+    wait: float = 86_400.0  # seconds, for sites to join and approve
+    quorum: int | None = None
+
+
+@dataclass(frozen=True)
+class NetworkLink:
+    board: Switchboard
+    names: Sequence[str]
+    deadline: float  # seconds, for each step
+
+    def exchange(
+        self, requests: Mapping[int, Message], most: int = SMALL
+    ) -> Iterator[tuple[int, Message]]:
+        nodes = {self.names[node]: node for node in requests}
+        by_name = {name: requests[node] for name, node in nodes.items()}
+        for name, reply in self.board.exchange(by_name, self.deadline, most):
+            yield nodes[name], reply
+
+    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
+        back = self.board.wait_for([self.names[node] for node in nodes], seconds)
+        return {node for node in nodes if self.names[node] in back}
+
+
+class Coordinator(Watcher):
+    """A context. It is also the task's watcher, so that the status follows the rounds."""
+
+    def __init__(
+        self,
+        folder: Path,
+        out: Path,
+        record: Record,
+        offer: Message,
+        options: Options,
+        watcher: Watcher,
+    ) -> None:
+        self._folder, self._out, self._record, self._offer = folder, out, record, offer
+        self._options, self._watcher = options, watcher
+        self._status: dict[str, Any] = {"state": "waiting", "out": str(out.resolve())}
+        self._status["round"] = record.checkpoint.round
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._federation = stack.enter_context(closing(Federation(self._folder)))
+            stack.enter_context(holding(self._folder))
+            self._own = stack.enter_context(closing(Notes(self._folder / STATE)))
+            self._notes = stack.enter_context(closing(Notes(self._out / COORDINATOR)))
+            self._log = stack.enter_context(closing(Log(self._folder)))
+            self._run = self._recall_run()
+            allow_many_files()
+            door = self._federation.door(self._options.bind)
+            board = Switchboard(door, self._run, self._out, self._record.traffic, self._log)
+            self._board = stack.enter_context(closing(board))
+            self._log("listening", address=" ".join(door.addresses), run=self._run.hex())
+            self.inform(f"Listening on {' and '.join(door.addresses)}.")
+            stack.enter_context(self._upkeep())
+            self._stack = stack.pop_all()
+        return self
+
+    def enlist(self, job: Job) -> Sum:
+        options = self._options
+        enlistment = Enlistment(
+            self._board, self._federation, self._notes, self, options.wait, options.quorum
+        )
+        manifest = enlistment.agree(job, self._run, self._offer, Plan)
+        self._status |= {"state": "running", "sites": len(manifest.names)}
+        self._log("started", sites=len(manifest.names), round=self._record.checkpoint.round)
+        link = NetworkLink(self._board, manifest.names, job.training.deadline)
+        return Sum(Plan(manifest), OverLink(link, manifest), self, self._notes)
+
+    def notice(self, text: str) -> None:
+        self._watcher.notice(text)
+
+    def inform(self, text: str) -> None:
+        self._watcher.inform(text)
+
+    def round(self, line: Line, most: int) -> None:
+        self._status["round"] = line["round"]
+        self._log("round", round=line["round"], nodes=line["nodes"], seconds=line["seconds"])
+        self._watcher.round(line, most)
+
+    def deliver(self, model: bytes, summary: dict[str, Any]) -> None:
+        """Gives the roster's sites the model. Run again, it serves those that it missed."""
+        self._status["state"] = "finished"
+        ending = Ending(state="finished", summary=summary).model_dump()
+        message = Message("end", ending, {"model": np.frombuffer(model, np.uint8)})
+        roster, ends = self._notes.get("roster")["names"], time.monotonic() + DELIVERY_SECONDS
+        owed = [name for name in roster if name not in self._notes.get("delivered", [])]
+        while owed and (ready := self._board.wait_for(owed, ends - time.monotonic())):
+            replies = self._board.exchange(dict.fromkeys(ready, message), self._options.wait, SMALL)
+            took = {name for name, reply in replies if reply.kind == "agreed"}
+            owed = [name for name in owed if name not in took]
+            self._notes["delivered"] = [name for name in roster if name not in owed]
+            if time.monotonic() > ends:
+                break
+            time.sleep(0 if took else UPKEEP_SECONDS)  # a site that cannot store it would spin
+        if owed:
+            self.notice(
+                f"{listing(owed)} did not get the model. Run this again when they are back."
+            )
+        self._tell(self._board.connected() - set(roster), Ending(state="finished"))
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        with self._stack:
+            if error is not None:
+                ending = _ending(error)
+                self._status |= ending.model_dump(exclude={"summary"})
+                roster = self._notes.get("roster", {"names": []})["names"]
+                self._tell({*roster, *self._board.connected()}, ending)
+                if (
+                    isinstance(error, UserError | DeclinedError)
+                    and not self._record.checkpoint.round
+                ):
+                    self._notes.clear()  # the job or the data must change, so start afresh
+            self._log("ended", state=self._status["state"])
+
+    def _tell(self, names: Collection[str], ending: Ending) -> None:
+        request = Message("end", ending.model_dump())
+        list(self._board.exchange(dict.fromkeys(names, request), 2 * GRACE, SMALL))
+
+    def _recall_run(self) -> bytes:
+        offer = digest_of(self._offer)
+        if self._notes.get("run", {}).get("offer") != offer:
+            if self._record.checkpoint.round:
+                raise UserError(f"{self._out} holds a run of a different job. Choose a new folder.")
+            self._notes.clear()
+            self._notes["run"] = {"offer": offer, "id": os.urandom(RUN_BYTES).hex()}
+        self._status["run"] = self._notes.get("run")["id"]
+        return bytes.fromhex(self._status["run"])
+
+    @contextlib.contextmanager
+    def _upkeep(self) -> Iterator[None]:
+        def publish() -> None:
+            status = self._status | {"connected": sorted(self._board.connected())}
+            with contextlib.suppress(sqlite3.OperationalError):  # a full disk stops the run itself
+                if status != self._own.get("status"):
+                    self._own["status"] = status
+
+        def keep_up() -> None:
+            barred = None
+            while not done.wait(UPKEEP_SECONDS):
+                publish()
+                if barred != (barred := self._federation.parties()):
+                    self._board.recheck()
+
+        done, thread = threading.Event(), threading.Thread(target=keep_up, daemon=True)
+        publish()
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            publish()
+
+
+def _ending(error: BaseException) -> Ending:
+    if isinstance(error, KeyboardInterrupt):
+        return Ending(state="cancelled", reason="The coordinator's operator cancelled it.")
+    if isinstance(error, StoppedError | UserError):
+        state = "stopped" if isinstance(error, StoppedError) else "failed"
+        return Ending.model_validate({"state": state, "reason": str(error)[:2000]})
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        return Ending(state="stopped", reason="The coordinator cannot write to its disk.")
+    reason = str(error) if isinstance(error, CoveyError) else "The coordinator met an error."
+    return Ending(state="failed", reason=reason[:2000])
+
+
+def allow_many_files() -> None:
+    """Each member takes a file descriptor, and many systems start a process with 1,024."""
+    with contextlib.suppress(ImportError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))

@@ -1,0 +1,160 @@
+"""How a run's manifest is agreed, and the coordinator's side of it.
+
+    request   a site...
+    offer     checks the job against its policy, reads its data, and commits to a random nonce
+    roster    has its operator approve the job and the sites, and reveals its nonce
+    start     checks every nonce against its commitment; together they order pairs and cohorts
+    end       hears how the run ended and, if it finished, gets the model
+
+No one can steer the pairs: each nonce is fixed before any is known, and a site accepts one
+roster a run.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from covey.aggregate.plan import Manifest
+from covey.core.errors import ProtocolError, StoppedError, listing, require
+from covey.core.job import Job
+from covey.core.link import SMALL
+from covey.core.task import Watcher
+from covey.core.wire import Message, parsed
+from covey.crypto.keys import digest
+from covey.data.text import site_order
+from covey.runtime.deployment.federation import Federation
+from covey.runtime.deployment.invitation import NAME
+from covey.runtime.deployment.state import Notes
+from covey.runtime.network.switchboard import Switchboard
+
+Hex = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+NO_ROWS = "it has no labelled rows"
+RECHECK_SECONDS = 5.0  # while waiting, to notice new invitations and revocations
+
+
+class Value(BaseModel):
+    value: Hex
+
+
+class Roster(BaseModel):
+    offer: Hex  # its digest
+    names: list[Annotated[str, Field(pattern=NAME)]]
+    identities: list[Hex]
+    commitments: list[Hex]
+
+    def manifest(self, job: Job, run: bytes, nonces: Sequence[str]) -> Manifest:
+        """With no nonces, one that only shows what the run would be like."""
+        commitments = [commitment(run, *pair) for pair in zip(self.names, nonces, strict=False)]
+        require(not nonces or commitments == self.commitments, "a nonce is not the committed one")
+        randomness = digest(run, *map(bytes.fromhex, [self.offer, *nonces]))
+        keys = tuple(map(bytes.fromhex, self.identities))
+        return Manifest(job, tuple(self.names), randomness, keys)
+
+
+class Nonces(BaseModel):
+    nonces: Annotated[list[Hex], Field(min_length=1)]
+
+
+class Ending(BaseModel):
+    state: Literal["finished", "stopped", "cancelled", "failed"]
+    reason: Annotated[str, Field(max_length=2000)] = ""
+    summary: dict[str, object] = Field(default_factory=dict)
+
+
+class DeclinedError(StoppedError):
+    """A site said no, so this roster can never start."""
+
+
+def commitment(run: bytes, name: str, nonce: str) -> str:
+    return digest(b"covey nonce", run, name.encode(), bytes.fromhex(nonce)).hex()
+
+
+def digest_of(offer: Message) -> str:
+    return hashlib.sha256(offer.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Enlistment:
+    board: Switchboard
+    federation: Federation
+    notes: Notes  # each step is kept, so a restarted coordinator asks for the same roster
+    watcher: Watcher
+    seconds: float  # to wait for sites at each step
+    quorum: int | None  # sites that are enough once that time is up; by default, all
+
+    def agree(
+        self, job: Job, run: bytes, offer: Message, check: Callable[[Manifest], object]
+    ) -> Manifest:
+        """`check` may refuse a roster before any operator is asked about it."""
+        if self.notes.get("roster") is None:
+            expected = self._invited()
+            check(Manifest(job, tuple(expected), b""))
+            commitments = self._gather(offer, self._invited, self.quorum)
+            names = sorted(commitments, key=site_order)
+            keys = {party.name: party.identity or b"" for party in self.federation.parties()}
+            roster = Roster(
+                offer=digest_of(offer),
+                names=names,
+                identities=[keys[name].hex() for name in names],
+                commitments=[commitments[name] for name in names],
+            )
+            check(roster.manifest(job, run, []))
+            self.notes["roster"] = roster.model_dump()
+        roster = Roster(**self.notes.get("roster"))
+        if self.notes.get("nonces") is None:
+            nonces = self._gather(Message("roster", roster.model_dump()), lambda: roster.names)
+            roster.manifest(job, run, ordered := [nonces[name] for name in roster.names])
+            self.notes["nonces"] = ordered
+        if not self.notes.get("started"):
+            self._gather(
+                Message("start", {"nonces": self.notes.get("nonces")}), lambda: roster.names
+            )
+            self.notes["started"] = True
+        return roster.manifest(job, run, self.notes.get("nonces"))
+
+    def _invited(self) -> list[str]:
+        parties = self.federation.parties()
+        return [p.name for p in parties if p.role == "site" and p.state in ("invited", "enrolled")]
+
+    def _gather(
+        self, request: Message, expected: Callable[[], Collection[str]], quorum: int | None = None
+    ) -> dict[str, str]:
+        """Each site's value. Silence is never taken for consent."""
+        values: dict[str, str] = {}
+        declined: dict[str, str] = {}
+        ends, told = time.monotonic() + self.seconds, None
+        while missing := [n for n in expected() if n not in values and n not in declined]:
+            if (left := ends - time.monotonic()) <= 0:
+                declined |= dict.fromkeys(missing, f"it did not answer within {self.seconds:g} s")
+                break
+            absent = [name for name in missing if name not in self.board.connected()]
+            if absent and not told:
+                self.watcher.inform(told := f"Waiting for {listing(absent)} to join.")
+            ready = self.board.wait_for(missing, min(left, RECHECK_SECONDS))
+            for name, reply in self.board.exchange(dict.fromkeys(ready, request), left, SMALL):
+                try:
+                    require(reply.kind == "agreed", str(reply.header.get("reason"))[:500])
+                    values[name] = parsed(Value, reply.header).value
+                except ProtocolError as error:
+                    declined[name] = str(error)
+            if quorum is None and set(declined.values()) - {NO_ROWS}:
+                break
+        self._settle(declined, len(values), quorum, request.kind == "offer")
+        return {name: value for name, value in values.items() if name in expected() or not quorum}
+
+    def _settle(
+        self, declined: dict[str, str], agreed: int, quorum: int | None, open_: bool
+    ) -> None:
+        causes = "; ".join(f"{name!r}: {why}" for name, why in sorted(declined.items())[:8])
+        enough = agreed >= quorum if quorum else set(declined.values()) <= {NO_ROWS}
+        if declined and open_ and enough:
+            self.watcher.notice(f"The run goes on without {causes}.")
+        elif declined:
+            raise DeclinedError(
+                f"Not every site has taken up the job ({causes}). Run this again once they will, "
+                "or go on without them with --quorum or `covey revoke`."
+            )
