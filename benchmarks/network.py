@@ -2,11 +2,10 @@
 
 import multiprocessing
 import random
-import socket
 import tempfile
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
@@ -17,26 +16,17 @@ import covey
 from benchmarks import bare_grpc
 from benchmarks.common import memory_mb, report
 from covey.crypto.certificates import Authority, TlsKey
-from covey.runtime.deployment.federation import Federation
+from tests.federating import federate, free_port
 
 PROCESSES = multiprocessing.get_context("spawn")
 DAY = timedelta(days=1)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def federation(sites):
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        with closing(Federation.create(folder / "fed", ["127.0.0.1"], free_port(), None)) as made:
-            for site in range(sites):
-                invitation = made.invite(str(site), "site", DAY, None)
-                (folder / f"{site}.invite").write_text(invitation.model_dump_json())
-        yield folder
+        federate(Path(scratch), map(str, range(sites)))
+        yield Path(scratch)
 
 
 def together(lead, *others):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import covey
 from covey.core.task import TRAIN, Block, Query
+from covey.learn.local import node_generator
 from covey.learn.modules import read_weights
 from covey.learn.trainer import Trainer
 
@@ -42,6 +43,13 @@ def tied():
     return mlp(nn.ReLU(), inner, nn.ReLU(), inner)
 
 
+def large_and_tied():
+    inner = nn.Linear(600, 600)
+    return nn.Sequential(
+        nn.Linear(6, 600), inner, nn.Tanh(), inner, nn.ReLU(True), nn.Linear(600, 3)
+    )
+
+
 def convolution(channels, *end):
     layers = nn.Conv2d(2, channels, 3), nn.BatchNorm2d(channels), nn.Tanh()
     return nn.Sequential(*layers, *end or [nn.Flatten()], nn.Linear(channels * 16, 3))
@@ -70,6 +78,7 @@ CASES = {
     "convolution": (lambda: convolution(3), (2, 6, 6), "vmap"),
     "large convolution": (lambda: convolution(900), (2, 6, 6), "loop"),
     "view": (lambda: convolution(900, Custom(lambda x: x.view(len(x), -1))), (2, 6, 6), "loop"),
+    "large tied layer": (large_and_tied, (6,), "loop"),
     "mixes rows": (lambda: Custom(lambda x, a: a(x - x.mean(0)), mlp()), (6,), "loop"),
     "branches": (lambda: Custom(lambda x, a: a(x if x.sum() > 0 else -x), mlp()), (6,), "loop"),
     "gru": (lambda: recurrent(nn.GRU), (4, 2), "vmap"),
@@ -90,7 +99,7 @@ def train(model, loss, nodes, blocks=None):
 def assert_equals_plain_loop(model, loss, nodes, updates, losses):
     has_batch_norm = any("running_mean" in name for name in updates)
     for node, (x, y) in enumerate(nodes):
-        local, rng = copy.deepcopy(model), np.random.default_rng([TRAINING.seed, 1, node])
+        local, rng = copy.deepcopy(model), node_generator(TRAINING.seed, 1, node)
         optimiser, seen = torch.optim.SGD(local.parameters(), lr=0.05), []
         for _ in range(TRAINING.epochs):
             for rows in torch.from_numpy(rng.permutation(len(y))).split(TRAINING.batch):

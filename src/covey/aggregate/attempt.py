@@ -91,7 +91,6 @@ class Attempt:
             if all(mate in waiting for mate in unit_of[node]):
                 for mate in unit_of[node]:
                     total += waiting.pop(mate)
-            del reply, ring  # a spooled upload is in memory while it is referred to
         return total
 
     def context(self, manifest: Manifest) -> bytes:

@@ -9,7 +9,7 @@ total of random words is random however many there are, so it says only that som
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -24,7 +24,8 @@ LEVELS = np.concatenate([[0.0], 16.0 ** np.arange(-32, 33)])
 CEILINGS = [*LEVELS[1:].tolist(), math.inf]
 OVERFLOW_SLOTS = 2  # 64 bits, so that random words never cancel
 SIGNAL_SLOTS = len(LEVELS) + OVERFLOW_SLOTS
-CHUNK = 1 << 15  # values converted at a time, to stay in cache
+CHUNK = 1 << 16  # values converted at a time, to stay in cache
+PAGE = 1 << 20  # values of a spooled upload that are in memory at a time
 TOO_LARGE = "its numbers are not finite, or too large to sum"
 
 
@@ -59,14 +60,17 @@ class Reading(NamedTuple):
 class Ring:
     narrow: Array  # uint32
     wide: Array  # uint64
+    page_out: Callable[[], None] = lambda: None  # see Message
 
     @property
     def vectors(self) -> tuple[Array, Array]:
         return self.narrow, self.wide
 
     def __iadd__(self, other: "Ring") -> Self:
-        self.narrow += other.narrow
-        self.wide += other.wide
+        for own, theirs in zip(self.vectors, other.vectors, strict=True):
+            for start in range(0, len(own), PAGE):
+                own[start : start + PAGE] += theirs[start : start + PAGE]
+                other.page_out()
         return self
 
     def message(self) -> Message:
@@ -120,7 +124,7 @@ class Encoding:
 
     def received(self, upload: Message) -> Ring:
         narrow = upload.array("narrow", "<u4", self._lengths[32])
-        return Ring(narrow, upload.array("wide", "<u8", self._lengths[64]))
+        return Ring(narrow, upload.array("wide", "<u8", self._lengths[64]), upload.page_out)
 
     def add(
         self, ring: Ring, contribution: Contribution, rows: Array | slice = slice(None)

@@ -42,7 +42,7 @@ def predict(parts: Mapping[str, Part], seen: Seen, nodes: int) -> Encoding:
         elif _may_be_narrow(part) and largest:
             coarsest = math.floor(math.log2(2 * TOLERANCE * largest / nodes))
             if coarsest > finest:
-                scales[name] = Scale(32, (finest + coarsest) // 2)
+                scales[name] = Scale(32, (finest + coarsest - 1) // 2)
     return Encoding(parts, scales, nodes)
 
 

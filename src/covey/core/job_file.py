@@ -1,9 +1,6 @@
 """Reads a job from TOML, and words each mistake for the person who wrote it."""
 
-import re
-import tomllib
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails

@@ -1,12 +1,12 @@
 """What a task's two sides exchange: the lead asks a query, and blocks of nodes contribute."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
+from blake3 import blake3
 
 from covey.core.errors import require
 from covey.core.wire import Array, Arrays, Message, Model, parsed
@@ -35,7 +35,7 @@ class Query:
 
     @cached_property
     def digest(self) -> bytes:
-        digest = hashlib.sha256()
+        digest = blake3()  # it may cover a whole model, and is several times as fast as SHA-256
         for piece in Message(self.name, {str(self.round): self.header}, self.arrays).pieces():
             digest.update(piece)
         return digest.digest()

@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -28,6 +29,8 @@ class Message:
     kind: str
     header: dict[str, Any] = field(default_factory=dict)
     arrays: Arrays = field(default_factory=dict)
+    # Where the arrays lie in a file, this frees the memory that reading them has taken so far.
+    page_out: Callable[[], None] = field(default=lambda: None, compare=False)
 
     def array(self, name: str, dtype: str, *shape: int) -> Array:
         return checked(self.arrays, name, dtype, *shape)

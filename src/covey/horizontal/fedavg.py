@@ -22,7 +22,7 @@ FIRST_LR, LOWEST_LR = 0.1, 1e-5  # where the job sets none
 # A round diverged if its training loss is this many times the untrained model's.
 BLOWN_UP, BLOWN_UP_ANY_LOSS = 10, 1e4
 # No tensor's name starts with a dot.
-EXTRAS = {".weight": Part("statistic"), ".losses": Part("statistic", (2,))}
+EXTRAS = {".weight": Part("update"), ".losses": Part("update", (2,))}
 
 
 @dataclass(frozen=True)

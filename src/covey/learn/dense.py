@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from covey.learn.local import Loss
 from covey.learn.losses import stacked_loss
 from covey.learn.modules import Tensors
-from covey.learn.stacked import Batch, Step
+from covey.learn.stacked import Batch, Bind, Step
+
+RELU_BACKWARD = torch.ops.aten.threshold_backward.default
 
 
-def dense_step(module: nn.Module, loss: Loss) -> Step | None:
+def dense_step(module: nn.Module, loss: Loss) -> Bind | None:
     """None if the module is anything else."""
     layers = list(module.named_modules(remove_duplicate=False))
     known = (nn.Sequential, nn.Linear, nn.ReLU, nn.Flatten)
@@ -27,22 +29,25 @@ def dense_step(module: nn.Module, loss: Loss) -> Step | None:
         elif isinstance(layer, nn.ReLU):
             return None
 
-    def step(weights: Tensors, batch: Batch, lr: float) -> Tensor:
-        values = [batch.x.flatten(2)]  # each [k, batch, width]
-        for prefix, relu in linears:
-            bias, weight = weights[prefix + "bias"], weights[prefix + "weight"]
-            output = torch.baddbmm(bias.unsqueeze(1), values[-1], weight.mT)
-            values.append(output.relu_() if relu else output)
-        losses, gradient = stacked_loss(loss, values[-1], batch.y, batch.lengths)
-        for index, (prefix, relu) in reversed(list(enumerate(linears))):
-            if relu:
-                gradient = gradient.mul_(values[index + 1].sign_())
-            weight, onward = weights[prefix + "weight"], gradient
-            if index:
-                onward = torch.bmm(gradient, weight)
-            weight.baddbmm_(gradient.mT, values[index], alpha=-lr)
-            weights[prefix + "bias"].add_(gradient.sum(1), alpha=-lr)
-            gradient = onward
-        return losses
+    def bind(weights: Tensors) -> Step:
+        stack = [(weights[p + "weight"], weights[p + "bias"][:, None], relu) for p, relu in linears]
+        transposed = [weight.mT for weight, _, _ in stack]
 
-    return step
+        def step(batch: Batch, lr: float) -> Tensor:
+            values = [batch.x if batch.x.dim() == 3 else batch.x.flatten(2)]  # [k, batch, width]
+            for (_, bias, relu), weight in zip(stack, transposed, strict=True):
+                output = torch.baddbmm(bias, values[-1], weight)
+                values.append(output.relu_() if relu else output)
+            losses, gradient = stacked_loss(loss, values[-1], batch.y, batch.lengths)
+            for depth, (weight, bias, relu) in reversed(list(enumerate(stack))):
+                if relu:
+                    gradient = RELU_BACKWARD(gradient, values[depth + 1], 0)
+                onward = torch.bmm(gradient, weight) if depth else gradient
+                weight.baddbmm_(gradient.mT, values[depth], alpha=-lr)
+                bias.add_(gradient.sum(1, keepdim=True), alpha=-lr)
+                gradient = onward
+            return losses
+
+        return step
+
+    return bind

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from covey.learn import deferred
 from covey.learn.dense import dense_step
 from covey.learn.local import Engine, Loss, Node, Trained, Work
 from covey.learn.looped import Looped, Traits
@@ -79,9 +80,14 @@ def choose_engine(
 
         if values <= VMAP_VALUES and agrees(vmapped):
             return Choice("vmap", vmapped, partial(Looped, module, loss, traits), values)
-    if not traits.random and any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        faster = replace(traits, channels_last=True)
-        traits = faster if agrees(partial(Looped, module, loss, faster)) else traits
+    shortcuts = {
+        "channels_last": any(isinstance(layer, nn.Conv2d) for layer in module.modules()),
+        "defers": any(map(deferred.is_large, module.parameters())),
+    }
+    for shortcut, applies in shortcuts.items():
+        faster = replace(traits, **{shortcut: True})
+        if applies and not traits.random and agrees(partial(Looped, module, loss, faster)):
+            traits = faster
     looped = partial(Looped, module, loss, traits)
     return Choice("loop", looped, looped, values, traits.random)
 

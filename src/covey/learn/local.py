@@ -1,16 +1,32 @@
 """What every way of training a block shares: the settings, the batches and the result."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 from torch import Tensor
 
 from covey.core.wire import Array
 from covey.learn.modules import Tensors
 
 Loss = Callable[..., Any]
+
+
+def node_generator(seed: int, round: int, node: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_Seed(f"{seed} {round} {node}".encode())))
+
+
+@dataclass
+class _Seed(ISeedSequence):
+    """NumPy's own seeding takes as long as a small node's whole training step."""
+
+    text: bytes
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return np.frombuffer(hashlib.shake_128(self.text).digest(8 * n_words), dtype, n_words)
 
 
 class Node(NamedTuple):
@@ -30,7 +46,7 @@ class Work:
     check: Callable[[], None] = lambda: None  # before each step; it raises to abandon the work
 
     def shuffle(self, node: Node) -> Array:
-        order = node.rng.permutation(len(node.y))
+        order = node.rng.permutation(node.y.shape[0])
         if self.avoid_singles and len(order) % self.batch == 1:
             return order[:-1] if len(order) > 1 else order.repeat(2)
         return order

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from covey.core.errors import UserError
+from covey.learn import deferred
 from covey.learn.local import Loss, Node, Trained, Work
 from covey.learn.modules import Tensors, difference, travelling, widen
 from covey.learn.stand_ins import StandIns
@@ -25,6 +26,7 @@ class Traits:
     stand_ins: bool = True  # it has a layer that has a stand-in
     random: bool = False  # it draws from PyTorch's one global generator in some other way
     channels_last: bool = False  # it gives the same result in the layout that convolves faster
+    defers: bool = False  # it gives the same result with large layers' gradients deferred
 
 
 class Looped:
@@ -59,9 +61,9 @@ class Looped:
     def _descend(self, node: Node, work: Work) -> list[float]:
         parameters = [p for p in self.module.parameters() if p.requires_grad]
         stand_ins, losses = StandIns([node.rng]), []
-        mode: AbstractContextManager[object] = (
-            stand_ins if self._traits.stand_ins else nullcontext()
-        )
+        stand_ins.factors = [] if self._traits.defers else None
+        needed = self._traits.stand_ins or self._traits.defers
+        mode: AbstractContextManager[object] = stand_ins if needed else nullcontext()
         for _ in range(work.epochs):
             for rows in torch.from_numpy(work.shuffle(node)).split(work.batch):
                 work.check()
@@ -72,6 +74,7 @@ class Looped:
                 if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
                     raise UserError("The loss must return a tensor of one number, such as a mean.")
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+                deferred.descend(stand_ins.factors or [], work.lr)
                 for parameter, gradient in zip(parameters, gradients, strict=True):
                     if gradient is not None:
                         parameter.detach().add_(gradient, alpha=-work.lr)

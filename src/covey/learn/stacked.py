@@ -23,13 +23,13 @@ class Batch(NamedTuple):
     rngs: Sequence[np.random.Generator]
 
 
-# One SGD step, in place on the weights. It returns the losses [k].
-Step = Callable[[Tensors, Batch, float], Tensor]
+Step = Callable[[Batch, float], Tensor]  # one SGD step at a rate; it returns the losses [k]
+Bind = Callable[[Tensors], Step]  # to the stacked weights that the step changes in place
 
 
 class Stacked:
-    def __init__(self, step: Step, trainable: set[str]) -> None:
-        self._step, self._trainable = step, trainable
+    def __init__(self, bind: Bind, trainable: set[str]) -> None:
+        self._bind, self._trainable = bind, trainable
 
     def train(self, start: Tensors, nodes: Sequence[Node], work: Work) -> Trained:
         state = {name: tensor.expand(len(nodes), *tensor.shape) for name, tensor in start.items()}
@@ -42,19 +42,20 @@ class Stacked:
             steps = np.array([-(-len(order) // size) for order in orders])
             lengths = [(len(order) - 1) % size + 1 for order in orders]
             x, y = _gather(nodes, orders, size, int(steps.max()))
-            losses = torch.zeros(len(x), len(nodes), dtype=torch.float64)  # [step, k]
-            active, weights = len(nodes), state
+            losses = np.zeros((len(x), len(nodes)))  # [step, k]
+            active, descend = len(nodes), self._bind(state)
             for step in range(1, len(x)):
                 work.check()
                 if steps[active - 1] <= step:
                     active = int(np.count_nonzero(steps > step))
-                    weights = {name: tensor[:active] for name, tensor in state.items()}
-                batch = Batch(x[step, :active], y[step, :active], None, rngs[:active])
-                losses[step, :active] = self._step(weights, batch, work.lr)
-            last = Batch(x[0], y[0], lengths if min(lengths) < size else None, rngs)
-            losses[0] = self._step(state, last, work.lr)
-            first = losses.numpy()[np.minimum(steps - 1, 1), np.arange(len(nodes))]
-            epochs.append((first, losses.sum(0).numpy() / steps))
+                    descend = self._bind({name: t[:active] for name, t in state.items()})
+                rows = (torch.from_numpy(array[step, :active]) for array in (x, y))
+                losses[step, :active] = descend(Batch(*rows, None, rngs[:active]), work.lr).numpy()
+            padded = lengths if min(lengths) < size else None
+            last = Batch(torch.from_numpy(x[0]), torch.from_numpy(y[0]), padded, rngs)
+            losses[0] = self._bind(state)(last, work.lr).numpy()
+            first = losses[np.minimum(steps - 1, 1), np.arange(len(nodes))]
+            epochs.append((first, losses.sum(0) / steps))
         updates = {
             name: tensor.sub_(start[name])
             if name in self._trainable
@@ -65,18 +66,18 @@ class Stacked:
         return Trained(updates, torch.from_numpy(np.stack([epochs[0][0], mean], axis=1)))
 
 
-def _gather(
-    nodes: Sequence[Node], orders: Sequence[Array], size: int, steps: int
-) -> tuple[Tensor, Tensor]:
-    """x and y as [step, k, size, ...]. Step 0 is the last batch, padded by repeating its rows."""
-    x, y = (t.new_empty(len(nodes), steps * size, *t.shape[1:]) for t in nodes[0][:2])
-    for node, order, x_rows, y_rows in zip(nodes, orders, x.numpy(), y.numpy(), strict=True):
+def _gather(nodes: Sequence[Node], orders: Sequence[Array], size: int, steps: int) -> list[Array]:
+    """x and y as [step, k, size, ...]. Step 0 is the last batch, padded with the node's first row.
+
+    Two calls for the whole block, since each call hands the interpreter's lock to another worker.
+    """
+    picks = np.zeros((len(nodes), steps * size), np.int64)
+    for own, order in zip(picks, orders, strict=True):
         full = (len(order) - 1) // size * size
-        last = order[full:]
-        rows = np.concatenate([last if len(last) == size else np.resize(last, size), order[:full]])
-        # Without "clip", NumPy checks the bounds by way of a second copy.
-        node.x.numpy().take(rows, 0, x_rows[: len(rows)], "clip")
-        node.y.numpy().take(rows, 0, y_rows[: len(rows)], "clip")
-    return x.unflatten(1, (steps, size)).transpose(0, 1), y.unflatten(1, (steps, size)).transpose(
-        0, 1
+        own[: len(order) - full], own[size : size + full] = order[full:], order[:full]
+    picks += np.cumsum([0, *(node.y.shape[0] for node in nodes[:-1])])[:, None]
+    rows = torch.from_numpy(picks.reshape(len(nodes), steps, size).swapaxes(0, 1).ravel())
+    pooled = (
+        torch.cat(each) if len(each) > 1 else each[0] for each in [*zip(*nodes, strict=True)][:2]
     )
+    return [t.index_select(0, rows).unflatten(0, (steps, -1, size)).numpy() for t in pooled]

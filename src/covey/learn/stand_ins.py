@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from covey.learn import unrolled
+from covey.learn import deferred, unrolled
 
 
 class StandIns(TorchFunctionMode):
@@ -30,12 +30,15 @@ class StandIns(TorchFunctionMode):
         super().__init__()
         self._rngs, self._place, self._lengths, self._batch = rngs, place, lengths, batch
         self.used = False
+        self.factors: deferred.Factors | None = None  # set it to defer large layers' gradients
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, stacked = kwargs or {}, isinstance(self._place, Tensor)
         self.used |= func in WATCHED
+        if func is functional.linear and self.factors is not None and deferred.is_large(args[1]):
+            return deferred.linear(self.factors, *args, **kwargs)
         if func in DROPOUTS:
             return self._dropout(DROPOUTS[func], *args, **kwargs)
         if func is functional.batch_norm and self._lengths and kwargs["training"]:

@@ -12,7 +12,7 @@ from covey.core.job import Training
 from covey.core.task import Block, Query
 from covey.core.wire import Arrays
 from covey.learn.engines import choose_engine
-from covey.learn.local import Loss, Node, Work
+from covey.learn.local import Loss, Node, Work, node_generator
 from covey.learn.losses import plain
 from covey.learn.modules import Tensors, travelling
 
@@ -45,6 +45,8 @@ class Trainer:
         self.choice = choose_engine(module, plain(loss), filled, training.batch)
         self._threads = self._cores
         self._local = threading.local()
+        # Freeing one large block makes glibc keep freed memory, and not fault it in at each step.
+        np.empty(31 << 20, np.uint8)
 
     def blocks(self, nodes: Sequence[int]) -> list[list[int]]:
         """Nodes of like size together, in an even number of blocks so that cores share them."""
@@ -88,7 +90,7 @@ class Trainer:
             training.epochs, training.batch, query.header["lr"], self._batch_norm, block.check
         )
         filled = [
-            Node(*self._data[node], np.random.default_rng([training.seed, query.round, node]))
+            Node(*self._data[node], node_generator(training.seed, query.round, node))
             for node in nodes
             if self.rows[node]
         ]

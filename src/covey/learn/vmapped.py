@@ -1,6 +1,7 @@
 """A stacked SGD step for any module that `torch.vmap` can run."""
 
 import copy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +9,11 @@ from torch import Tensor, nn
 from covey.learn.local import Loss
 from covey.learn.losses import stacked_loss
 from covey.learn.modules import Tensors
-from covey.learn.stacked import Batch, Step
+from covey.learn.stacked import Batch, Bind
 from covey.learn.stand_ins import StandIns
 
 
-def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Step:
+def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Bind:
     module = copy.deepcopy(module).train()  # functional_call swaps its tensors, so it is private
     trainable = [name for name, p in module.named_parameters() if p.requires_grad]
 
@@ -35,4 +36,4 @@ def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Step:
                 weights[name].add_(gradient, alpha=-lr)
         return losses
 
-    return step
+    return lambda weights: partial(step, weights)

@@ -13,7 +13,7 @@ from covey.core.wire import Message
 PROTOCOL = "1"  # both ends must speak the same
 VERSION_KEY = "covey-protocol"
 SERVICE = "covey.Coordinator"
-CHUNK = 1 << 20  # bytes
+CHUNK = 1 << 19  # bytes
 RUN_BYTES = 16  # a request's id starts with its run's, and a reply repeats the id
 HEAD = struct.Struct("<32sQ")
 

@@ -12,7 +12,7 @@ import queue
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from covey.runtime.network import frames
 from covey.runtime.network.loop import event_loop, start
 
 GRACE = 3.0  # seconds that a member may take to reconnect before a request gives up on it
+WINDOW = 2 << 20  # bytes of an upload in flight
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Log = Callable[..., None]
@@ -121,6 +122,10 @@ class Switchboard:
         }
         limits = [
             ("grpc.so_reuseport", 0),
+            # A fixed window, or gRPC would buffer tens of megabytes for each fast site.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", WINDOW),
+            ("grpc.http2.max_frame_size", frames.CHUNK),
             ("grpc.max_concurrent_streams", 4),
             ("grpc.max_allowed_incoming_connections", door.connections),
             ("grpc.server_handshake_timeout_ms", 10_000),
@@ -244,7 +249,7 @@ class Switchboard:
             )
             pending = self._pending[name]
             require(size <= pending.most, "its reply is too large")
-            self._settle(name, pending, decode(await self._read(context, size, first)))
+            self._settle(name, pending, await self._read(context, size, first))
             self._traffic.up += size
         except ProtocolError as error:
             self._log("refused", site=name, reason=str(error))
@@ -256,14 +261,18 @@ class Switchboard:
                 self._settle(name, pending, error)
         return True
 
-    async def _read(self, context: Context, size: int, first: bytes) -> memoryview:
+    async def _read(self, context: Context, size: int, first: bytes) -> Message:
         """A large reply goes to a nameless file, and takes memory only while it is being added."""
         if size <= frames.CHUNK:
-            return await frames.read_whole(context.read, size, first)
+            return decode(await frames.read_whole(context.read, size, first))
         with tempfile.TemporaryFile(dir=self._spool) as file:
             await frames.read_body(context.read, size, first, file.write)
             file.flush()
-            return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+            mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+        reply = decode(memoryview(mapped))
+        if hasattr(mmap, "MADV_DONTNEED"):
+            return replace(reply, page_out=lambda: mapped.madvise(mmap.MADV_DONTNEED))
+        return reply
 
 
 def _hang_up(stream: _Stream) -> None:
