@@ -117,6 +117,7 @@ def assert_equals_plain_loop(model, loss, nodes, updates, losses):
         np.testing.assert_allclose(losses[node], [seen[0], seen.mean()], rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("case", CASES)
 def test_any_module_trains_as_in_a_plain_loop(case):
     torch.manual_seed(0)

@@ -21,7 +21,7 @@ def is_large(weight: object) -> bool:
 
 
 def linear(factors: Factors, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs: Tensor = _Product.apply(factors, x, weight)
+    outputs: Tensor = _Product.apply(factors, x, weight)  # type: ignore[no-untyped-call]
     return outputs if bias is None else outputs + bias
 
 

@@ -16,7 +16,8 @@ Loss = Callable[..., Any]
 
 
 def node_generator(seed: int, round: int, node: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(_Seed(f"{seed} {round} {node}".encode())))
+    state: Any = _Seed(f"{seed} {round} {node}".encode())  # NumPy's stubs omit the interface
+    return np.random.Generator(np.random.PCG64(state))
 
 
 @dataclass

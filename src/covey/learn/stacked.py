@@ -49,8 +49,9 @@ class Stacked:
                 if steps[active - 1] <= step:
                     active = int(np.count_nonzero(steps > step))
                     descend = self._bind({name: t[:active] for name, t in state.items()})
-                rows = (torch.from_numpy(array[step, :active]) for array in (x, y))
-                losses[step, :active] = descend(Batch(*rows, None, rngs[:active]), work.lr).numpy()
+                inputs, targets = (torch.from_numpy(rows[step, :active]) for rows in (x, y))
+                batch = Batch(inputs, targets, None, rngs[:active])
+                losses[step, :active] = descend(batch, work.lr).numpy()
             padded = lengths if min(lengths) < size else None
             last = Batch(torch.from_numpy(x[0]), torch.from_numpy(y[0]), padded, rngs)
             losses[0] = self._bind(state)(last, work.lr).numpy()
