@@ -296,3 +296,10 @@ def test_outside_training_a_bad_value_shows_without_its_site(meddle):
     with summing(values, 6, True) as sums, pytest.raises(covey.UserError, match="At some site"):
         values.total(sums, name="means")
     assert "refused" not in {reply.kind for _, _, reply in transcript}
+
+
+def test_nodes_that_were_dealt_different_keys_cannot_be_summed(liar):
+    for node in range(10):
+        liar.link.host(node).member.journal.keep_key(bytes([node]) * 32)
+    assert liar.is_refused("another list of keys")
+    assert "upload" not in {reply.kind for _, _, reply in liar.transcript}

@@ -110,6 +110,7 @@ def test_unlabelled_rows_and_sites_are_left_out_and_counted(tmp_path):
         (["a", "b", "c"], None, "multiclass"),
         ([3, 4, 5, 6], None, "multiclass"),
         ([3, 4, 5, 6], "regression", "regression"),
+        (np.r_[np.arange(400) % 9, 9:14][::-1], None, "regression"),
         ([0.5, 1.25, 3.0], None, "regression"),
         (np.arange(40) * 7 % 40, None, "regression"),
         (np.arange(40) * 7 % 40, "multiclass", "multiclass"),

@@ -19,7 +19,10 @@ def agreed(tmp_path):
     tables = hospitals()
     tables["h0"] = tables["h0"].with_columns(own=pl.col("age") * 2)
     tables["h0"][0, "sick"], tables["h0"][1, "ward"] = "kuru", "attic"
-    tables = {n: t.with_columns(patient_id=7, tier=pl.lit("a")) for n, t in tables.items()}
+    tables = {
+        n: t.with_columns(patient_id=pl.int_range(pl.len()), tier=pl.lit("a"))
+        for n, t in tables.items()
+    }
     job = table_job(tmp_path, tables, data={"categories": {"tier": ["a", "b"]}})
     task, sites = TableTask(job, Heard()), dict(enumerate(covey.check(job).sites))
     with summing(task.follower(list(tables), sites), 4, full_protocol=True) as sums:
@@ -55,7 +58,7 @@ def test_a_question_outside_the_schema_is_refused(agreed, name, header, why):
         ({"name": "own", "kind": "number"}, "no tally showed"),
         ({"name": "ward", "kind": "category", "categories": ["attic"]}, "no tally showed"),
         ({"name": "tier", "kind": "category", "categories": ["c"]}, "job declares"),
-        ({"name": "patient_id", "kind": "number"}, "an id"),
+        ({"name": "ward", "kind": "category", "categories": ["west", "West"]}, "twice"),
     ],
 )
 def test_a_schema_with_a_guess_in_it_is_refused(agreed, feature, why):
@@ -73,3 +76,19 @@ def test_a_site_keeps_to_one_schema(agreed):
     other["table"]["features"].reverse()
     with pytest.raises(covey.StoppedError, match="schema has changed"):
         ask(sums, "gradient", {"agreed": other}, 2, point=np.zeros((1, 8)))
+
+
+@pytest.mark.parametrize("name", ["patient_id", "pat ientid", "ward"])
+def test_an_id_or_a_column_of_another_kind_counts_as_missing(agreed, name):
+    sums, schema = agreed
+    schema["table"]["features"] = [{"name": name, "kind": "number"}]
+    parts = {"loss": Part("statistic"), "gradient": Part("statistic", (1, 2))}
+    query = Query("gradient", 1, {"agreed": schema}, {"point": np.zeros((1, 2))})
+    slope, intercept = sums.total(query, parts).parts["gradient"][0]
+    assert slope == 0 != intercept
+
+
+def test_weights_of_another_shape_are_refused_before_any_row_is_read(agreed):
+    sums, schema = agreed
+    with pytest.raises(covey.StoppedError, match="not this model's"):
+        ask(sums, "evaluate", {"agreed": schema}, weight=np.zeros((1, 7)), bias=np.zeros((24, 1)))

@@ -17,8 +17,8 @@ Kind = Literal["number", "date", "category"]
 Problem = Literal["binary", "multiclass", "regression"]
 
 BUILT_IN_MODELS = ("linear", "mlp")
-SGD_ROUNDS = 100
-EXACT_ROUNDS = 1000
+ROUNDS = 100  # where the job states none and nothing else would stop it
+MOST_ROUNDS = 1000  # where convergence or patience is expected to stop it first
 PATIENCE = 15
 
 
@@ -158,7 +158,7 @@ class Job(Section):
 
     @property
     def rounds(self) -> int:
-        return self.training.rounds or (EXACT_ROUNDS if self.exact else SGD_ROUNDS)
+        return self.training.rounds or (MOST_ROUNDS if self.exact or self.patience else ROUNDS)
 
     @property
     def cohort(self) -> int | None:

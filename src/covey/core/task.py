@@ -30,6 +30,11 @@ class Query:
         """
         return self.name == TRAIN
 
+    @property
+    def premises(self) -> dict[str, Any]:
+        """What may never change within a job: totals under two versions could be subtracted."""
+        return {name: self.header[name] for name in ("classes", "agreed") if name in self.header}
+
     def parsed(self, model: type[Model], key: str | None = None) -> Model:
         return parsed(model, self.header.get(key) if key else self.header)
 

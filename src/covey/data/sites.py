@@ -12,7 +12,6 @@ import numpy as np
 from covey.core.errors import UserError, listing, suggest
 from covey.core.job import Data
 from covey.core.wire import Array
-from covey.data.schema import look_up
 from covey.data.table import Table, read_table
 from covey.data.text import Notice, category_key, column_key, site_order
 
@@ -66,7 +65,7 @@ def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> 
         if usable := _site(name, tables[name], data, seed):
             sites.append(usable)
         else:
-            notice(f"Site {name!r} has no usable label in {data.target!r}, and is left out.")
+            notice(f"Site {name!r} has no label in {data.target!r}, and is left out.")
     if not sites:
         raise UserError(f"No row has a label in {data.target!r}. Check data.target and the files.")
     return sites
@@ -85,11 +84,9 @@ def load_site(data: Data, name: str, path: Path, seed: int, notice: Notice) -> S
 
 
 def _site(name: str, table: Table, data: Data, seed: int) -> Site | None:
-    """A site that cannot train would only seem to hide the others, so there is none."""
     labelled = np.flatnonzero(_labelled(table, data))
     kept = table if len(labelled) == len(table) else table.take(labelled)
-    target = kept.columns[column_key(data.target)]
-    if not len(kept) or (data.classes and look_up(target, data.classes, data.match_case).max() < 0):
+    if not len(kept):
         return None
     return Site(name, kept, _hold_out(name, len(kept), data.holdout, seed), len(table) - len(kept))
 

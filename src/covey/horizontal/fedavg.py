@@ -21,6 +21,7 @@ from covey.learn.trainer import Trainer
 FIRST_LR, LOWEST_LR = 0.1, 1e-5  # where the job sets none
 # A round diverged if its training loss is this many times the untrained model's.
 BLOWN_UP, BLOWN_UP_ANY_LOSS = 10, 1e4
+GAIN = 1e-3  # the share by which the loss must fall to renew the job's patience
 # No tensor's name starts with a dot.
 EXTRAS = {".weight": Part("update"), ".losses": Part("update", (2,))}
 
@@ -102,14 +103,16 @@ class FedAvg:
         return bool(self.evaluate and (job.data or job.patience))
 
     def _select(self, state: Checkpoint, line: Line) -> None:
-        best = state.notes.get("kept", {"round": 0, "loss": math.inf})
+        best = state.notes.get("kept", {"loss": math.inf})
         if not self._selecting or line["loss"] < best["loss"]:
-            state.arrays["kept"], state.notes["kept"] = (
-                state.arrays["weights"],
-                line | {"round": state.round},
-            )
-        elif state.round - best["round"] >= (self.sums.plan.manifest.job.patience or math.inf):
-            state.done = True
+            state.arrays["kept"] = state.arrays["weights"]
+            state.notes["kept"] = line | {"round": state.round}
+        if patience := self.sums.plan.manifest.job.patience:
+            round, loss = state.notes.setdefault("last_gain", [state.round, line["loss"]])
+            if line["loss"] < loss - GAIN * abs(loss):
+                state.notes["last_gain"] = [state.round, line["loss"]]
+            elif state.round - round >= patience:
+                state.done = True
 
 
 def _moved(weights: Array, total: Array, mass: float) -> Array:

@@ -6,7 +6,7 @@ cannot be summed, and a restarted site needs no catching up.
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,9 @@ from covey.core.task import TRAIN, Block, Contribution, Follower, Query, chunks
 from covey.core.wire import Array, Arrays, checked
 from covey.data.schema import Schema
 from covey.data.sites import Site
+from covey.data.text import column_key
 from covey.horizontal.rounds import public_weights
-from covey.horizontal.schema.follow import Survey, usable_rows
+from covey.horizontal.schema.follow import Survey, may_use, usable_rows
 from covey.horizontal.schema.vetting import Vetting
 from covey.learn import linear, metrics
 from covey.learn.table_model import Forward, dense_forward
@@ -55,7 +56,14 @@ def prepare(site: Site, data: Data, schema: Schema, dtype: DTypeLike) -> Prepare
             f"over the limit of {MAX_VALUES:,} values. Put wide columns in data.ignore."
         )
     usable = usable_rows(site, data, schema.target.classes)
-    x, y = schema.encode(site.table, dtype), schema.labels(site.table, dtype)
+    kinds = {column_key(feature.name): feature.kind for feature in schema.features}
+    columns = {
+        k: c for k, c in site.table.columns.items() if k in kinds and may_use(data, c, kinds[k])
+    }
+    x, y = (
+        schema.encode(replace(site.table, columns=columns), dtype),
+        schema.labels(site.table, dtype),
+    )
     return Prepared(*(Rows(x[usable & r], y[usable & r]) for r in (~site.held_out, site.held_out)))
 
 
@@ -68,6 +76,7 @@ class _Adopted:
     header: Any
     agreed: Agreed
     rows: dict[int, Prepared]
+    shapes: dict[str, tuple[int, ...]]  # of the weights
     forward: Forward
     training: Follower | None
 
@@ -101,24 +110,21 @@ class TableNodes:
             return Contribution.stack(self.survey.answers(query, block, sites))
         adopted = self._adopt(query, block)
         if query.name == "evaluate":
-            return Contribution.stack([self.count(node, query.arrays) for node in block.nodes])
+            # Ill-shaped weights would fail at some sites only, and so tell of their rows.
+            shapes = {name: array.shape for name, array in query.arrays.items()}
+            require(shapes == adopted.shapes, "the weights are not this model's")
+            return Contribution.stack([_count(adopted, node, query.arrays) for node in block.nodes])
         if adopted.training:
             return adopted.training.contribute(query, block)
         require(query.name in DERIVATIVES, "the query is not one of this task's")
         return self._differentiate(adopted, query, block.nodes)
 
-    def count(self, node: int, weights: Arrays) -> Arrays:
-        """One site's counts for the scores."""
-        assert self._adopted
-        site = self._adopted.rows[node]
-        x, y = site.held_out if self._adopted.agreed.held_out else site.training
-        with np.errstate(all="ignore"):  # a wrecked model's NaN shows in the sum's signals
-            return count_scores(self._adopted.forward(weights, x), y)
-
     def _adopt(self, query: Query, block: Block) -> _Adopted:
         with self._lock:
             self._adopted = self._adopted or self._prepare(query, block.key())
         require(query.header.get("agreed") == self._adopted.header, "the schema has changed")
+        classes = list(self._adopted.agreed.table.target.classes)
+        require(query.header.get("classes") == classes, "the classes have changed")
         return self._adopted
 
     def _prepare(self, query: Query, key: bytes) -> _Adopted:
@@ -127,14 +133,18 @@ class TableNodes:
         dtype = np.float64 if job.exact else np.float32
         rows = {n: prepare(site, job.table, agreed.table, dtype) for n, site in self._sites.items()}
         if job.exact:
-            return _Adopted(query.header["agreed"], agreed, rows, dense_forward, None)
+            outputs, width = linear.shape(agreed.table)
+            shapes = {"weight": (outputs, width - 1), "bias": (outputs,)}
+            return _Adopted(query.header["agreed"], agreed, rows, shapes, dense_forward, None)
         from covey.horizontal.fedavg import FedAvgNodes  # only these jobs need PyTorch
-        from covey.learn import networks
+        from covey.learn import modules, networks
 
         module = self._dress(agreed.table)
         trainer = networks.trainer(module, job, {n: site.training for n, site in rows.items()})
         training = FedAvgNodes(trainer, self._weights)
-        return _Adopted(query.header["agreed"], agreed, rows, networks.forward(module), training)
+        shapes = {name: array.shape for name, array in modules.read_weights(module).items()}
+        forward = networks.forward(module)
+        return _Adopted(query.header["agreed"], agreed, rows, shapes, forward, training)
 
     def _differentiate(self, adopted: _Adopted, query: Query, nodes: Sequence[int]) -> Contribution:
         rows, schema = [adopted.rows[node].training for node in nodes], adopted.agreed.table
@@ -147,3 +157,10 @@ class TableNodes:
         shares = self._weights[nodes] / self._weights.sum()
         counts = np.maximum([len(y) for _, y in rows], 1)
         return Contribution.stack(answers, shares * adopted.agreed.rows / counts)
+
+
+def _count(adopted: _Adopted, node: int, weights: Arrays) -> Arrays:
+    site = adopted.rows[node]
+    x, y = site.held_out if adopted.agreed.held_out else site.training
+    with np.errstate(all="ignore"):  # a wrecked model's NaN shows in the sum's signals
+        return count_scores(adopted.forward(weights, x), y)

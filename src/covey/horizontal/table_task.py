@@ -50,6 +50,7 @@ class TableTask:
     def agree(self, sums: Sum) -> tuple[Schema, Rows]:
         agreement = Agreement(sums, self.job.table, self.watcher.notice)
         schema, rows = agreement.inherit(self._inherited) if self._inherited else agreement.agree()
+        sums.preamble["classes"] = list(schema.target.classes)
         sums.preamble["agreed"] = {
             "table": schema.model_dump(mode="json"),
             "proofs": sorted(agreement.proofs),

@@ -4,7 +4,7 @@ import numpy as np
 
 from covey.core.wire import Array, Arrays
 
-BINARY_BINS, CLASS_BINS = 8192, 1024
+BINARY_BINS, CLASS_BINS = 2048, 1024
 AUC_CLASSES = 100  # above this many, the histograms would outweigh the model
 LOG_ODDS_REACH = np.arcsinh(100.0)
 

@@ -94,6 +94,7 @@ class Trainer:
             for node in nodes
             if self.rows[node]
         ]
+        start = self._start(query.arrays)
         if not filled:
             return {
                 n: np.zeros((len(nodes), *a.shape), a.dtype) for n, a in query.arrays.items()
@@ -101,7 +102,7 @@ class Trainer:
         torch.set_num_threads(self._threads)
         try:
             with torch.enable_grad():
-                trained = engines[make].train(self._start(query.arrays), filled, work)
+                trained = engines[make].train(start, filled, work)
         finally:
             torch.set_num_threads(self._cores)
 

@@ -33,10 +33,11 @@ def who_learns_what(plan: Plan) -> dict[str, list[str]]:
             "Limits": ["Nothing is hidden, and one site's update can give away its rows."],
         }
     return {
-        "The coordinator learns only totals over sites": [
+        "The coordinator learns only totals over sites, and who answered": [
             *totals,
             "For each total, the largest site's magnitude, to a factor of 16.",
-            *["By name, a site that drops out, or whose update is not finite."] * (not job.exact),
+            "By name: how long each site takes, which hints at its rows; and any site that drops "
+            "out, refuses, or has an update that is not finite.",
         ],
         "Each site learns": [
             "Each round's model, and who is in its group.",
@@ -95,13 +96,19 @@ def _limits(plan: Plan) -> Iterator[str]:
         )
     elif not job.exact:
         yield "Pairs are off: sums over changing cohorts can isolate a single site."
+    yield "Totals of two runs can be subtracted, which shows a site that left or changed its data."
+    yield "A site with far more rows or weight than the others is hidden by them only a little."
     yield (
         "A coordinator that lies can send every site one crafted model or scale, so that the "
-        "total depends on a single site or row. Masks do not stop that."
+        "total depends on a single site or row. Masks do not stop that. It can also learn one "
+        "bit a round from whether a site's update is finite."
     )
     if not job.data:
         return
-    yield "A total over a category or class that few sites hold describes those sites."
+    yield (
+        "A total over a category or class that few sites hold describes those sites; over a "
+        "declared one, possibly a single row."
+    )
     yield (
         "With a colluding site, the coordinator can read rare column names, classes and "
         "categories. Those in data.ignore, data.classes and data.categories are never tallied."

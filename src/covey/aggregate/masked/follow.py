@@ -36,8 +36,10 @@ def follow(member: Member, opening: Message) -> Exchange:
     adverts = _check_adverts(member, turn, request, mine)
     maskers = turn.group.whole(adverts)
     view = view_of(turn.context, adverts)
+    # Nodes that were dealt different shared keys would each count under tags of their own.
+    purpose = b"covey shares" + view + (member.journal.shared_key or b"")
     channels = {
-        node: Channel(pair_key(me, channel_keys, node, advert.channel_key, b"covey shares" + view))
+        node: Channel(pair_key(me, channel_keys, node, advert.channel_key, purpose))
         for node, advert in adverts.items()
     }
     seed_shares = shamir.split(seed, turn.group.threshold, len(adverts))

@@ -42,6 +42,20 @@ def usable_rows(site: Site, data: Data, classes: Sequence[str]) -> Array:
     return look_up(site.table.columns[column_key(data.target)], classes, data.match_case) >= 0
 
 
+def kind_of(data: Data, column: Column) -> Kind | None:
+    """None where the column holds nothing that tells."""
+    if column.kind and (declared := declared_kind(data, column.name)):
+        return declared
+    return None if column.only_placeholders() else column.kind
+
+
+def may_use(data: Data, column: Column, kind: Kind) -> bool:
+    """Otherwise the site acts as if it lacked the column, whatever the coordinator asks."""
+    if column.kind is None or kind_of(data, column) not in (kind, None):
+        return False
+    return bool(declared_kind(data, column.name)) or not names_an_id(column.name)
+
+
 def conflict_remedy(name: str) -> str:
     return (
         "Correct the file, put the column in data.ignore, or read it as text everywhere with "
@@ -74,10 +88,12 @@ class Survey:
         vetting = Vetting(self._data, self._inherited, asked.proofs, key)
         vetting.columns(asked.columns)
         if query.name in ("rows", "means", "spreads", "categories"):
+            require("classes" in query.header, "the query is malformed")
             vetting.classes(asked.classes)
         if query.name in TALLIES:
             declared = [declared_categories(self._data, name) for name in asked.columns]
             settled = any(declared) or (query.name == CLASSES and self._data.classes)
+            settled = settled or (query.name == CLASSES and self._data.problem == "regression")
             require(not settled and not self._inherited, "the job already settles that list")
         else:
             require(query.round == 0, "that question is asked once")
@@ -119,17 +135,10 @@ class Survey:
     def _features(self, site: Site) -> dict[str, Column]:
         return {key: column for key, column in site.table.columns.items() if key != self._target}
 
-    def _kind(self, column: Column) -> Kind | None:
-        if column.kind and (declared := declared_kind(self._data, column.name)):
-            return declared
-        return None if column.only_placeholders() else column.kind
-
     def _feature(self, site: Site, name: str, kind: Kind) -> Column | None:
-        """Whatever the coordinator asks, a site never tallies its numbers or its named ids."""
-        column = self._features(site).get(column_key(name))
-        if column is None or column.kind is None or self._kind(column) not in (kind, None):
-            return None
-        return column if declared_kind(self._data, name) or not names_an_id(column.name) else None
+        key = column_key(name)
+        column = None if key == self._target else site.table.columns.get(key)
+        return column if column and may_use(self._data, column, kind) else None
 
     def _training_rows(self, site: Site, asked: Asked) -> Array:
         return np.flatnonzero(usable_rows(site, self._data, asked.classes) & ~site.held_out)
@@ -146,7 +155,7 @@ class Survey:
         columns, votes = self._features(site), np.zeros((len(names), len(KINDS) + 2), np.int64)
         for row, name in zip(votes, names, strict=True):
             if (column := columns.pop(column_key(name), None)) and column.kind:
-                row[:-2] = [self._kind(column) == kind for kind in KINDS]
+                row[:-2] = [kind_of(self._data, column) == kind for kind in KINDS]
                 if not declared_kind(self._data, name):
                     row[-2:] = column.looks_like_an_id(), names_an_id(column.name)
         why = f"fewer than {min(FEWEST_SITES, self._nodes)} sites have values in it"
@@ -157,7 +166,7 @@ class Survey:
 
     def _own_up(self, site: Site, name: str, usual: Kind) -> None:
         column = site.table.columns.get(column_key(name))
-        if column and column.kind and self._kind(column) not in (usual, None):
+        if column and column.kind and kind_of(self._data, column) not in (usual, None):
             self.on_conflict(
                 f"Column {column.name!r} holds {HOLDS[column.kind]} at site {site.name!r} (such as "
                 f"{str(column.cells.drop_nulls()[0])[:40]!r} in {column.source}) and "

@@ -89,6 +89,9 @@ class Agreement:
         fewest = min(FEWEST_SITES, len(self.sums.plan.manifest.names))
         votes = self._count("kinds", {"columns": names}, len(names), len(KINDS) + 2)
         holders = votes[:, : len(KINDS)].sum(1)
+        for feature, kinds, count in zip(schema.features, votes, holders, strict=True):
+            if kinds[KINDS.index(feature.kind)] < count:
+                self._find_the_odd_site(feature.name, feature.kind)
         if lacking := [name for name, count in zip(names, holders, strict=True) if count < fewest]:
             raise UserError(
                 f"The model in training.start_from needs {listing(lacking)}, which fewer than "
@@ -126,7 +129,9 @@ class Agreement:
         tally = self._tally("classes")
         entries = tally.count()
         common = [entry for entry in entries if entry.count >= FEWEST_ROWS]
-        codes = len(entries) <= CODES and _rows(common) >= 0.9 * _rows(entries)
+        # Whole numbers that trail off into rare values are counts rather than classes.
+        few = CODES if len(common) == len(entries) else CODES // 2
+        codes = len(entries) <= few and _rows(common) >= 0.9 * _rows(entries)
         if free and len(entries) > 2 and not codes:
             return ()
         if len(entries) >= MAX_TEXTS or 2 * _rows(common) < _rows(entries) or len(common) < 2:

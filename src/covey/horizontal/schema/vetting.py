@@ -11,7 +11,7 @@ from covey.aggregate.tally.follow import proof
 from covey.core.errors import require
 from covey.core.job import Data, Kind, Reading, Section
 from covey.data.schema import Schema
-from covey.data.text import category_key, column_key, names_an_id
+from covey.data.text import category_key, column_key
 
 COLUMNS, CLASSES = "columns", "classes"
 
@@ -72,7 +72,6 @@ class Vetting:
         self.columns([self.data.target, *(feature.name for feature in schema.features)])
         for feature in schema.features:
             name, declared = feature.name, declared_categories(self.data, feature.name)
-            require(declared_kind(self.data, name) or not names_an_id(name), "an id was asked for")
             self._texts(categories_of(name), feature.categories, declared)
 
     @cached_property
@@ -81,11 +80,15 @@ class Vetting:
         return set(map(column_key, [self.data.target, *inherited]))
 
     def _texts(self, topic: str, texts: Sequence[str], approved: Sequence[str] | None) -> None:
+        keys = {category_key(text, self.data.match_case) for text in texts}
+        require(approved or len(keys) == len(texts), "a text is listed twice")
         if approved:
-            require(set(texts) == set(approved), "a list is not the one that the job declares")
+            require(
+                sorted(texts) == sorted(approved), "a list is not the one that the job declares"
+            )
             return
-        for text in texts:
-            self._proved(topic, category_key(text, self.data.match_case))
+        for key in keys:
+            self._proved(topic, key)
 
     def _proved(self, topic: str, key: str) -> None:
         found = proof(self.key, topic, key).hex() in self.proofs
