@@ -99,9 +99,8 @@ class Exact:
         self.sums.seen.pop("gram", None)  # so that a resumed run gets the very same matrix
         gram = self._derivatives("gram", 0, self.start)["curvature"]
         # p(1 − p) starts at 1/4 or less and falls as the fit improves.
-        inverse = np.linalg.inv(
-            self._regularised(gram / (50 if self.classifying else 1), self._ridge)
-        )
+        curvature = 0.02 if self.classifying else 1.0
+        inverse = np.linalg.inv(self._regularised(curvature * gram, self._ridge))
         return lambda gradient: gradient @ inverse
 
     def _regularised(self, upper: Array, ridge: Array) -> Array:

@@ -27,6 +27,7 @@ from covey.learn import linear, metrics
 from covey.learn.table_model import Forward, dense_forward
 
 DERIVATIVES = {"gradient": None, "hessian": "hessian", "gram": "gram"}
+BLOCK_ROWS = 10_000  # a larger site is a block of its own, so that workers share the sites
 MAX_VALUES = 1 << 30  # in one site's matrix
 
 
@@ -102,7 +103,8 @@ class TableNodes:
         if query.name == TRAIN and (training := self._adopt(query, block).training):
             return training.blocks(query, block)
         ranked = sorted(block.nodes, key=lambda node: -len(self._sites[node].table))
-        return chunks(ranked, 4 if query.name in DERIVATIVES else 16)
+        most = 4 if query.name in DERIVATIVES else 16  # a Hessian may be megabytes
+        return chunks(ranked, min(most, 1 + BLOCK_ROWS // len(self._sites[ranked[0]].table)))
 
     def contribute(self, query: Query, block: Block) -> Contribution:
         if "agreed" not in query.header:

@@ -10,7 +10,7 @@ from covey.core.wire import Array, Arrays
 from covey.data.schema import Schema
 from covey.learn.metrics import log_probabilities
 
-CHUNK = 1 << 20  # values of the matrix worked on at a time
+CHUNK = 1 << 17  # values of the matrix worked on at a time, to stay in cache
 
 
 def shape(schema: Schema) -> tuple[int, int]:
@@ -23,7 +23,7 @@ def derivatives(coefficients: Array, x: Array, y: Array, curvature: str | None) 
     outputs, width = coefficients.shape
     size = {"hessian": outputs * width, "gram": width, None: 0}[curvature]
     loss, gradient, matrix = 0.0, np.zeros_like(coefficients), np.zeros((size, size))
-    step = max(CHUNK // max(size, width), 256)
+    step = max(CHUNK // max(size, width), 1024)
     for start in range(0, len(x), step):
         rows, labels = x[start : start + step], y[start : start + step]
         logits = rows @ coefficients[:, :-1].T + coefficients[:, -1]
@@ -52,7 +52,7 @@ def derivatives(coefficients: Array, x: Array, y: Array, curvature: str | None) 
 def _add_hessian(hessian: Array, design: Array, probabilities: Array) -> None:
     """Σ (diag(p) − ppᵀ) ⊗ xxᵀ over the rows."""
     if probabilities.shape[1] == 2:
-        scaled = design * np.sqrt(probabilities.prod(1, keepdims=True))
+        scaled = design * np.sqrt(probabilities[:, :1] * probabilities[:, 1:])
         hessian += scaled.T @ scaled
         return
     width = design.shape[1]

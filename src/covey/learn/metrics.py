@@ -13,7 +13,8 @@ def log_probabilities(logits: Array) -> Array:
     """[rows, classes]. A single logit is the log-odds of the second of two classes."""
     logits = np.asarray(logits, np.float64)
     if logits.shape[1] == 1:
-        logits = np.hstack([np.zeros_like(logits), logits])
+        softening = np.log1p(np.exp(-np.abs(logits)))
+        return np.asarray(np.minimum(np.hstack([-logits, logits]), 0) - softening)
     shifted = logits - logits.max(1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 

@@ -1,7 +1,8 @@
 """Local training for blocks of nodes. A real site is a block of one."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,16 +11,17 @@ from torch import Tensor, nn
 from covey.core.errors import UserError, require
 from covey.core.job import Training
 from covey.core.task import Block, Query
-from covey.core.wire import Arrays
-from covey.learn.engines import choose_engine
-from covey.learn.local import Loss, Node, Work, node_generator
+from covey.core.wire import Array, Arrays
+from covey.learn.engines import VMAP_VALUES, choose_engine
+from covey.learn.local import Engine, Loss, Node, Work, node_generator
 from covey.learn.losses import plain
 from covey.learn.modules import Tensors, travelling
+from covey.learn.packing import pack
 
-BLOCK_VALUES = 1_500_000  # that a block's step touches; more would leave the cache
-BLOCK_DATA = 16_000_000  # values of shuffled rows that a block holds
-OUTSIZED = 4  # a node with this many times the rows of those that follow trains alone
-MIN_BLOCK = 8  # nodes; below this, two blocks cost more in overhead than a second core saves
+
+class _Engines(threading.local):
+    def __init__(self) -> None:
+        self.made: dict[Callable[[], Engine], Engine] = {}
 
 
 class Trainer:
@@ -30,89 +32,65 @@ class Trainer:
         data: Mapping[int, tuple[Tensor, Tensor]],
         training: Training,
     ) -> None:
-        self._data, self._training = data, training
+        self._data, self._training, self._tensors = data, training, travelling(module)
         self.rows = {node: len(y) for node, (_, y) in data.items()}
-        self._tensors = travelling(module)
-        self._batch_norm = any(
-            isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules()
-        )
+        batch_norm = nn.modules.batchnorm._BatchNorm
+        self._batch_norm = any(isinstance(layer, batch_norm) for layer in module.modules())
         if self._batch_norm and training.batch == 1:
             raise UserError("BatchNorm cannot train on single rows. Raise training.batch.")
         # A site may have no row of a known class; the trial then runs on a row of zeros.
         filled = [node for node in data.values() if len(node[1])] or [_zero_row(*data[min(data)])]
-        self._row_values = filled[0][0][0].numel() + filled[0][1][0].numel()
-        self._cores = torch.get_num_threads()
+        self._row_values = sum(tensor[0].numel() for tensor in filled[0])
         self.choice = choose_engine(module, plain(loss), filled, training.batch)
-        self._threads = self._cores
-        self._local = threading.local()
+        self._cores, self._blocks_at_once = torch.get_num_threads(), 1
+        self._engines = _Engines()
         # Freeing one large block makes glibc keep freed memory, and not fault it in at each step.
         np.empty(31 << 20, np.uint8)
 
     def blocks(self, nodes: Sequence[int]) -> list[list[int]]:
-        """Nodes of like size together, in an even number of blocks so that cores share them."""
-        ranked = sorted(nodes, key=lambda node: -self.rows[node])
-        if self.choice.name == "loop":
-            size = max(1, min(BLOCK_VALUES // self.choice.step_values, len(nodes) // 16))
-        else:
-            count = -(-len(nodes) * self.choice.step_values // BLOCK_VALUES)
-            count += count % 2 * (len(nodes) >= 2 * MIN_BLOCK)
-            size = -(-len(nodes) // count)
-        blocks: list[list[int]] = []
-        room = 0
-        for place, node in enumerate(ranked):
-            if blocks and len(blocks[-1]) < room:
-                blocks[-1].append(node)
-            else:
-                blocks.append([node])
-                room = min(size, BLOCK_DATA // max(1, self.rows[node] * self._row_values))
-                third = ranked[min(place + 2, len(ranked) - 1)]
-                if self.rows[node] > OUTSIZED * self.rows[third]:
-                    room = 1
-        # Cores that no block will use help within each step, where steps are large enough.
-        small = self.choice.step_values < BLOCK_VALUES // 5
-        at_once = 1 if self.choice.serial else len(blocks)
-        self._threads = 1 if small else max(1, self._cores // at_once)
+        blocks = pack({node: self.rows[node] for node in nodes}, self._row_values, self.choice)
+        self._blocks_at_once = 1 if self.choice.serial else len(blocks)
         return blocks
 
-    def train(self, query: Query, block: Block) -> tuple[Arrays, np.ndarray]:
-        """Updates by name, each [k, ...], and losses [k, 2]. The block is one of `blocks`."""
-        nodes = block.nodes
-        engines = vars(self._local).setdefault("engines", {})
-        make = self.choice.make if len(nodes) > 1 else self.choice.make_alone
-        if make not in engines:
-            engines[make] = make()
-        training = self._training
-        lr = query.header.get("lr")
-        require(
-            isinstance(lr, float) and 0 < lr == (training.lr or min(lr, 1)), "the rate is wrong"
-        )
-        work = Work(
-            training.epochs, training.batch, query.header["lr"], self._batch_norm, block.check
-        )
-        filled = [
+    def train(self, query: Query, block: Block) -> tuple[Arrays, Array]:
+        """Updates by name, each [k, ...], and losses [k, 2]. Nodes with no rows come last."""
+        training, count, start = self._training, len(block.nodes), self._start(query.arrays)
+        work = Work(training.epochs, training.batch, self._lr(query), self._batch_norm, block.check)
+        nodes = [
             Node(*self._data[node], node_generator(training.seed, query.round, node))
-            for node in nodes
+            for node in block.nodes
             if self.rows[node]
         ]
-        start = self._start(query.arrays)
-        if not filled:
-            return {
-                n: np.zeros((len(nodes), *a.shape), a.dtype) for n, a in query.arrays.items()
-            }, (np.zeros((len(nodes), 2)))
-        torch.set_num_threads(self._threads)
+        if not nodes:
+            zeros = {name: np.zeros((count, *a.shape), a.dtype) for name, a in query.arrays.items()}
+            return zeros, np.zeros((count, 2))
+        with self._spare_cores(), torch.enable_grad():
+            updates, losses = self._engine(count).train(start, nodes, work)
+        return {name: _padded(updates[name], count) for name in start}, _padded(losses, count)
+
+    def _engine(self, nodes: int) -> Engine:
+        make, made = self.choice.make if nodes > 1 else self.choice.make_alone, self._engines.made
+        if make not in made:
+            made[make] = make()
+        return made[make]
+
+    @contextmanager
+    def _spare_cores(self) -> Iterator[None]:
+        """Cores that no block will use help within each step, where steps are large enough."""
+        large = self.choice.step_values > VMAP_VALUES
+        torch.set_num_threads(max(1, self._cores // self._blocks_at_once) if large else 1)
         try:
-            with torch.enable_grad():
-                trained = engines[make].train(start, filled, work)
+            yield
         finally:
             torch.set_num_threads(self._cores)
 
-        def padded(tensor: Tensor) -> np.ndarray:
-            idle = [(0, len(nodes) - len(filled))] + [(0, 0)] * (tensor.dim() - 1)
-            return np.pad(tensor.numpy(), idle) if len(filled) < len(nodes) else tensor.numpy()
-
-        return {name: padded(trained.updates[name]) for name in self._tensors}, padded(
-            trained.losses
+    def _lr(self, query: Query) -> float:
+        """The job's rate or, where it sets none, the coordinator's choice."""
+        lr, fixed = query.header.get("lr"), self._training.lr
+        require(
+            isinstance(lr, float) and (lr == fixed if fixed else 0 < lr <= 1), "the rate is wrong"
         )
+        return float(query.header["lr"])
 
     def _start(self, weights: Arrays) -> Tensors:
         require(list(weights) == list(self._tensors), "the weights are not this model's")
@@ -122,6 +100,12 @@ class Trainer:
             values = torch.from_numpy(np.require(weights[name], requirements="W"))
             start[name] = (values if like.is_floating_point() else values.round()).to(like.dtype)
         return start
+
+
+def _padded(tensor: Tensor, count: int) -> Array:
+    if len(tensor) < count:
+        tensor = torch.cat([tensor, tensor.new_zeros(count - len(tensor), *tensor.shape[1:])])
+    return tensor.numpy()
 
 
 def _zero_row(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from covey.core.task import Block, Contribution, Follower, Query
 
@@ -28,6 +29,7 @@ class Workers:
     def __init__(self, follower: Follower, count: int | None) -> None:
         self._follower, self._count = follower, count or cores()
         self._pool = ThreadPoolExecutor(self._count, "covey")
+        self._blas = threadpool_limits(1, "blas")  # its threads would fight the workers for cores
         self._shelf = _Shelf()
         self._shelved_for: tuple[Query, Sequence[int]] | None = None
 
@@ -86,6 +88,7 @@ class Workers:
 
     def close(self) -> None:
         self._pool.shutdown()
+        self._blas.restore_original_limits()
         self._shelf.clear()
 
 

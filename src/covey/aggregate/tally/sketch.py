@@ -1,6 +1,7 @@
 """An invertible Bloom lookup table of counted tags. The sum of two tables counts both."""
 
 import hashlib
+import struct
 from collections.abc import Mapping
 
 import numpy as np
@@ -43,7 +44,7 @@ def peel(table: Array) -> dict[Tag, int] | None:
 
 def words(data: bytes, count: int, key: bytes = b"") -> list[int]:
     stream = hashlib.blake2b(data, key=key, digest_size=4 * count).digest()
-    return list((np.frombuffer(stream, "<u4") >> 1).tolist())
+    return [word >> 1 for word in struct.unpack(f"<{count}I", stream)]
 
 
 def _locate(tag: Tag, width: int) -> tuple[list[int], list[int]]:
