@@ -173,3 +173,20 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
         np.bincount(kept.round().astype(int)) / 20_000, [0.09, 0.42, 0.49], atol=0.015
     )
     np.testing.assert_allclose(kept, kept.round(), atol=1e-4)
+
+
+def test_a_padding_token_that_the_trial_never_saw_is_still_not_trained():
+    model = nn.Sequential(nn.Embedding(9, 4, padding_idx=8), nn.Flatten(), nn.Linear(12, 3))
+    nodes = [(torch.randint(8 + (n < SIZES[0]), (n, 3)), torch.randint(3, (n,))) for n in SIZES]
+    chosen, *result = train(model, functional.cross_entropy, nodes)
+    assert chosen == "vmap"
+    assert_equals_plain_loop(model, functional.cross_entropy, nodes, *result)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("wrap", [torch.jit.script, nn.utils.weight_norm])
+def test_scripted_and_reparametrised_modules_train_even_under_no_grad(wrap):
+    nodes = tensor_nodes(SIZES)
+    job = covey.Job(model=wrap(nn.Linear(6, 3)), training={"rounds": 20, "lr": 0.5})
+    with torch.no_grad():
+        assert covey.simulate(job, nodes, test=nodes[0]).metrics["accuracy"] > 0.8

@@ -35,6 +35,7 @@ class Choice:
     serial: bool = False
 
 
+@torch.enable_grad()
 def choose_engine(
     module: nn.Module, loss: Loss, data: Sequence[tuple[Tensor, Tensor]], batch: int
 ) -> Choice:
@@ -60,7 +61,7 @@ def choose_engine(
         before, loop = torch.get_rng_state(), Looped(module, loss, Traits())
         activations: list[int] = []
         for layer in loop.module.modules():
-            if not any(layer.children()):
+            if not any(layer.children()) and not isinstance(layer, torch.jit.ScriptModule):
                 layer.register_forward_hook(partial(_count_outputs, activations))
         expected = trial(loop)
         traits = Traits(loop.used_stand_ins, random=not torch.equal(before, torch.get_rng_state()))

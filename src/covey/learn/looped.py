@@ -1,6 +1,5 @@
 """Trains one node after another. It runs any module, and the other engines must agree with it."""
 
-import copy
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,7 +12,7 @@ from torch import nn
 from covey.core.errors import UserError
 from covey.learn import deferred
 from covey.learn.local import Loss, Node, Trained, Work
-from covey.learn.modules import Tensors, difference, travelling, widen
+from covey.learn.modules import Tensors, clone, difference, travelling, widen
 from covey.learn.stand_ins import StandIns
 
 _GLOBAL_GENERATOR = threading.Lock()
@@ -31,7 +30,7 @@ class Traits:
 
 class Looped:
     def __init__(self, module: nn.Module, loss: Loss, traits: Traits) -> None:
-        self.module, self._loss, self._traits = copy.deepcopy(module).train(), loss, traits
+        self.module, self._loss, self._traits = clone(module).train(), loss, traits
         if traits.channels_last:
             self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._buffers = dict(module.named_buffers())

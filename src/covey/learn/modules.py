@@ -48,9 +48,16 @@ def check_module(module: nn.Module) -> nn.Module:
     return module
 
 
+def clone(module: nn.Module) -> nn.Module:
+    """A deep copy, even of a module that keeps a computed tensor, as `weight_norm` does."""
+    held = (value for layer in module.modules() for value in vars(layer).values())
+    computed = [value for value in held if isinstance(value, Tensor) and not value.is_leaf]
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+
+
 def adopt(module: nn.Module) -> nn.Module:
     """A checked copy on the CPU. The user's own module is never changed."""
-    return copy.deepcopy(check_module(module)).cpu()
+    return clone(check_module(module)).cpu()
 
 
 def difference(trained: Tensor, start: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Builds a job's PyTorch module, and connects it to data, files and scores."""
 
-import copy
 import importlib
 import inspect
 import itertools
@@ -19,7 +18,7 @@ from covey.core.job import Job, Model
 from covey.core.wire import Array, Arrays
 from covey.data.schema import Schema
 from covey.learn.local import Loss
-from covey.learn.modules import adopt, write_weights
+from covey.learn.modules import adopt, clone, write_weights
 from covey.learn.table_model import Forward, TableModel, model_metadata
 from covey.learn.trainer import Trainer
 
@@ -32,7 +31,7 @@ def build(model: Model | nn.Module, schema: Schema, seed: int) -> nn.Module:
     module = make(model, inputs, outputs, seed)
     with torch.no_grad():
         try:
-            probe = copy.deepcopy(module).eval()(torch.zeros(2, inputs, dtype=float_type(module)))
+            probe = clone(module).eval()(torch.zeros(2, inputs, dtype=float_type(module)))
             found = str(list(probe.shape)) if isinstance(probe, Tensor) else "no tensor"
         except RuntimeError as error:
             found = f"an error ({error})"
@@ -124,7 +123,7 @@ def float_type(module: nn.Module) -> torch.dtype:
 
 def forward(module: nn.Module) -> Forward:
     """Runs the module on the given weights or, given none, on its own."""
-    module, lock, loaded = copy.deepcopy(module).eval(), threading.Lock(), [Arrays()]
+    module, lock, loaded = clone(module).eval(), threading.Lock(), [Arrays()]
 
     def run(weights: Arrays, x: Array) -> Array:
         with lock, torch.no_grad():

@@ -1,6 +1,5 @@
 """Scores a module on a test set that the coordinator holds."""
 
-import copy
 import math
 
 import torch
@@ -11,7 +10,7 @@ from covey.core.errors import DivergedError, UserError
 from covey.core.wire import Arrays
 from covey.learn import metrics
 from covey.learn.local import Loss
-from covey.learn.modules import write_weights
+from covey.learn.modules import clone, write_weights
 
 ROWS = 1024  # scored at a time
 
@@ -20,7 +19,7 @@ class Scorer:
     def __init__(self, module: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> None:
         if not (x.isfinite().all() and y.isfinite().all()):
             raise UserError("The test set holds NaN or infinity. Remove or fill those rows.")
-        self._module, self._loss, self._x, self._y = copy.deepcopy(module).eval(), loss, x, y
+        self._module, self._loss, self._x, self._y = clone(module).eval(), loss, x, y
         self._binary = isinstance(loss, nn.BCEWithLogitsLoss | nn.BCELoss) or loss in (
             functional.binary_cross_entropy_with_logits,
             functional.binary_cross_entropy,

@@ -43,6 +43,8 @@ class StandIns(TorchFunctionMode):
             return self._dropout(DROPOUTS[func], *args, **kwargs)
         if func is functional.batch_norm and self._lengths and kwargs["training"]:
             return self._padded_batch_norm(self._lengths, *args, **kwargs)
+        if func is functional.embedding and stacked:
+            return unrolled.embedding(*args, **kwargs)
         if func in CELLS and stacked:
             return unrolled.recurrent(CELLS[func], *args)
         if func is functional.scaled_dot_product_attention:
@@ -99,4 +101,10 @@ CELLS: dict[Callable[..., Any], unrolled.Cell] = {
     torch.gru: unrolled.gru_cell,
     torch.lstm: unrolled.lstm_cell,
 }
-WATCHED = {*DROPOUTS, *CELLS, functional.batch_norm, functional.scaled_dot_product_attention}
+WATCHED = {
+    *DROPOUTS,
+    *CELLS,
+    functional.batch_norm,
+    functional.embedding,
+    functional.scaled_dot_product_attention,
+}

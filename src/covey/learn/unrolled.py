@@ -1,9 +1,10 @@
-"""Recurrent layers and attention in plain tensor operations, which `torch.vmap` can batch.
+"""Fused layers in plain tensor operations, which `torch.vmap` can batch.
 
 The signatures and formulas are those of the fused operations in PyTorch's documentation.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,6 +59,14 @@ def recurrent(
             finals.append(state)
         x = torch.cat(passes, -1)
     return x, *(torch.stack(tensors) for tensors in zip(*finals, strict=True))
+
+
+def embedding(ids: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:
+    """Under vmap, PyTorch's own `padding_idx` shields the first node's row alone."""
+    vectors = functional.embedding(ids, weight, **options)
+    if padding_idx is None:
+        return vectors
+    return vectors.where((ids != padding_idx % len(weight)).unsqueeze(-1), vectors.detach())
 
 
 def attention(

@@ -1,6 +1,5 @@
 """A stacked SGD step for any module that `torch.vmap` can run."""
 
-import copy
 from functools import partial
 
 import torch
@@ -8,13 +7,13 @@ from torch import Tensor, nn
 
 from covey.learn.local import Loss
 from covey.learn.losses import stacked_loss
-from covey.learn.modules import Tensors
+from covey.learn.modules import Tensors, clone
 from covey.learn.stacked import Batch, Bind
 from covey.learn.stand_ins import StandIns
 
 
 def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Bind:
-    module = copy.deepcopy(module).train()  # functional_call swaps its tensors, so it is private
+    module = clone(module).train()  # functional_call swaps its tensors, so it is private
     trainable = [name for name, p in module.named_parameters() if p.requires_grad]
 
     def step(weights: Tensors, batch: Batch, lr: float) -> Tensor:
