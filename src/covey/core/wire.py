@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from covey.core.errors import ProtocolError, require
 
@@ -18,7 +19,8 @@ Arrays = dict[str, Array]
 Model = TypeVar("Model", bound=BaseModel)
 
 VERSION = 1
-MAX_HEADER = 1 << 26  # bytes
+MAX_HEADER = 1 << 26  # bytes; parsing may take some thirty times as much memory
+MAX_AXES = 32
 DTYPES = ("|u1", "<u4", "<u8", "<i8", "<f4", "<f8")
 PREFIX = struct.Struct("<HI")  # version, header length
 ALIGN = 8  # bytes; NumPy is slow on arrays that start off their word boundary
@@ -56,25 +58,34 @@ def refusal(reason: str) -> Message:
     return Message("refused", {"reason": reason})
 
 
-def decode(data: bytes | memoryview) -> Message:
+def decode(data: bytes | memoryview, most_header: int = MAX_HEADER) -> Message:
     """The arrays are read-only views of `data`."""
     try:
         version, length = PREFIX.unpack_from(data)
         require(version == VERSION, f"message version {version} met version {VERSION}")
-        require(length <= MAX_HEADER, "a message header is too large")
+        require(length <= most_header, "a message header is too large")
         offset = PREFIX.size + length
-        kind, header, index = json.loads(bytes(data[PREFIX.size : offset]))
+        # Unlike `json`, it refuses nesting and broken Unicode that could not be written again.
+        kind, header, index = from_json(bytes(data[PREFIX.size : offset]))
         require(isinstance(kind, str) and isinstance(header, dict), "a message is malformed")
         arrays = {}
         for name, dtype, shape in index:
             require(dtype in DTYPES and isinstance(name, str), "an array has an unknown type")
-            require(all(type(n) is int and n >= 0 for n in shape), "an array has a bad shape")
+            require(name not in arrays, "an array is repeated")
+            require(_is_shape(shape), "an array has a bad shape")
             arrays[name] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
             offset += arrays[name].nbytes + -arrays[name].nbytes % ALIGN
-    except (struct.error, ValueError, TypeError, OverflowError, RecursionError):
+    except (struct.error, ValueError, TypeError, OverflowError):
         raise ProtocolError("a message is malformed") from None
     require(offset == len(data), "a message has the wrong length")
     return Message(kind, header, arrays)
+
+
+def _is_shape(shape: object) -> bool:
+    """The bounds keep the product of the lengths cheap to work out."""
+    if not isinstance(shape, list) or len(shape) > MAX_AXES:
+        return False
+    return all(type(length) is int and 0 <= length < 1 << 63 for length in shape)
 
 
 def checked(arrays: Arrays, name: str, dtype: str, *shape: int) -> Array:
