@@ -6,24 +6,25 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import grpc
 
-from covey.core.errors import ProtocolError, StoppedError, UserError
-from covey.core.wire import Message, decode
+from covey.core.errors import ProtocolError, StoppedError, UserError, require
+from covey.core.wire import Message, decode, refusal
 from covey.runtime.network import frames
 from covey.runtime.network.diagnosis import diagnose
 from covey.runtime.network.loop import event_loop, start
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between tries
 CONNECT_SECONDS = 20.0
+FAREWELL_SECONDS = 3.0  # for the coordinator to read a last reply and end the stream
 REDIAL_SECONDS = 86_400  # an idle stream is replaced this often, so that certificates renew
 
-Certify = Callable[[Message], Awaitable[Message]]
 Call = grpc.aio.StreamStreamCall[bytes, bytes]
+Outbox = asyncio.Queue["Request | None"]  # None ends the stream
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ class Dialer:
         self._trouble: str | None = ""
         self._reached, self._ever_reached = time.monotonic(), False
         self._pause = FIRST_PAUSE
-        self._closed = threading.Event()
-        self._task = start(self._dial())
+        self._outbox: Outbox | None = None  # of the open stream
+        self._leaving = False
+        self._task = start(self._begin()).result()
 
     def next(self) -> Request:
         """Blocks. Raises once the coordinator has refused this member, or stayed out of reach."""
@@ -83,8 +85,19 @@ class Dialer:
         return request
 
     def close(self) -> None:
+        start(self._leave()).result()
+
+    async def _begin(self) -> asyncio.Task[None]:
+        return asyncio.create_task(self._dial())
+
+    async def _leave(self) -> None:
+        """The stream is ended in order, since cancelling it could discard the last reply."""
+        self._leaving = True
+        if self._outbox:
+            self._outbox.put_nowait(None)
+            await asyncio.wait([self._task], timeout=FAREWELL_SECONDS)
         self._task.cancel()
-        self._closed.wait(5)
+        await asyncio.wait([self._task], timeout=FAREWELL_SECONDS)
 
     async def _dial(self) -> None:
         try:
@@ -92,15 +105,16 @@ class Dialer:
                 try:
                     await self._call()
                 except (grpc.aio.AioRpcError, TimeoutError) as error:
-                    self._note(error)
+                    if not self._leaving:
+                        self._note(error)
+                if self._leaving:
+                    return
                 await asyncio.sleep(self._pause * (0.5 + secrets.randbelow(500) / 1000))
                 self._pause = min(2 * self._pause, LONGEST_PAUSE)
         except Exception as error:  # it is raised on the caller's thread
             if self._latest:
                 self._latest.superseded.set()
             self._requests.put(error)
-        finally:
-            self._closed.set()
 
     def _note(self, error: Exception) -> None:
         text, lasting = diagnose(error, self._caller.address, self._ever_reached)
@@ -149,39 +163,56 @@ class Dialer:
         )
 
     async def _converse(self, call: Call) -> None:
-        outbox: asyncio.Queue[Request] = asyncio.Queue()
-        writer = asyncio.create_task(_send(call, outbox))
+        outbox = self._outbox = Outbox()
+        writer, previous = asyncio.create_task(_send(call, outbox)), None
         try:
             while True:
                 async with asyncio.timeout(REDIAL_SECONDS):
                     id, size, first = await frames.read_head(call.read)
+                require(id != previous, "a request was repeated on one stream")
+                previous = id
                 if size > self._most:
+                    await _decline(call, outbox, Request(id, memoryview(b"")))
                     raise UserError(
                         f"The coordinator is sending {size:,} bytes, over this site's limit. "
-                        "To allow it, raise max_message_mb in the site's policy."
+                        "To allow it, raise max_message_mb in the site's policy, and join again."
                     )
                 self._take(id, await frames.read_whole(call.read, size, first), outbox)
         except (EOFError, ProtocolError, TimeoutError):
             call.cancel()
         finally:
+            self._outbox = None
             writer.cancel()
 
-    def _take(self, id: bytes, data: memoryview, outbox: "asyncio.Queue[Request]") -> None:
+    def _take(self, id: bytes, data: memoryview, outbox: Outbox) -> None:
         self._pause = FIRST_PAUSE
         if not self._latest or self._latest.id != id:
             if self._latest:  # the coordinator has given up on it, if it is still in hand
                 self._latest.superseded.set()
+            with contextlib.suppress(queue.Empty):  # so a busy member holds one request at most
+                self._requests.get_nowait()
             self._latest = Request(id, data)
             self._requests.put(self._latest)
         request = self._latest
         request.reply.add_done_callback(lambda _: outbox.put_nowait(request))
 
 
-async def _send(call: Call, outbox: "asyncio.Queue[Request]") -> None:
+async def _decline(call: Call, outbox: Outbox, request: Request) -> None:
+    """Without a reason, the coordinator would wait for this member to come back."""
+    request.reply.set_result(refusal("the message is over max_message_mb in its policy"))
+    outbox.put_nowait(request)
+    outbox.put_nowait(None)
+    with contextlib.suppress(grpc.aio.AioRpcError, TimeoutError):
+        async with asyncio.timeout(FAREWELL_SECONDS):
+            while await call.read() is not grpc.aio.EOF:
+                pass
+
+
+async def _send(call: Call, outbox: Outbox) -> None:
     with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the reader sees it
-        while True:
-            request = await outbox.get()
+        while request := await outbox.get():
             if not request.superseded.is_set():
                 for frame in frames.split(request.id, request.reply.result()):
                     await call.write(frame)
                 request.sent.set()
+        await call.done_writing()

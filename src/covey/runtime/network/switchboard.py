@@ -26,6 +26,7 @@ from covey.runtime.network.loop import event_loop, start
 
 GRACE = 3.0  # seconds that a member may take to reconnect before a request gives up on it
 WINDOW = 2 << 20  # bytes of an upload in flight
+REPLY_HEADER = 1 << 18  # bytes; it is parsed on the event loop, while every other member waits
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Log = Callable[..., None]
@@ -55,7 +56,7 @@ class _Pending:
 @dataclass(eq=False)
 class _Stream:
     certificate: str
-    task: "asyncio.Task[Any] | None"
+    reader: "asyncio.Task[None]"  # cancelling it hangs up
     outbox: "asyncio.Queue[_Pending]" = field(default_factory=asyncio.Queue)
 
 
@@ -63,13 +64,8 @@ class Switchboard:
     """Call it from one thread. Methods that start with an underscore run on the event loop."""
 
     def __init__(self, door: Door, run: bytes, spool: Path, traffic: Traffic, log: Log) -> None:
-        self._door, self._run, self._spool, self._traffic, self._log = (
-            door,
-            run,
-            spool,
-            traffic,
-            log,
-        )
+        self._door, self._run, self._spool = door, run, spool
+        self._traffic, self._log = traffic, log
         self._streams: dict[str, _Stream] = {}
         self._pending: dict[str, _Pending] = {}
         self._grace: dict[str, asyncio.TimerHandle] = {}
@@ -105,14 +101,24 @@ class Switchboard:
 
     def recheck(self) -> None:
         """Closes the streams of members who would no longer be let in."""
-        for stream in self._streams.copy().values():
+        start(self._recheck()).result()
+
+    def close(self) -> None:
+        start(self._close()).result()
+
+    async def _recheck(self) -> None:
+        for stream in self._streams.values():
             try:
                 self._door.admit(stream.certificate)
             except ProtocolError:
-                event_loop().call_soon_threadsafe(_hang_up, stream)
+                stream.reader.cancel()
 
-    def close(self) -> None:
-        start(self._server.stop(None)).result()
+    async def _close(self) -> None:
+        """Afterwards nothing is logged, and no timer is left."""
+        await self._server.stop(None)
+        self._streams.clear()
+        for timer in self._grace.values():
+            timer.cancel()
 
     async def _listen(self) -> grpc.aio.Server:
         door = self._door
@@ -142,6 +148,8 @@ class Switchboard:
             try:
                 server.add_secure_port(address, credentials)
             except RuntimeError:
+                await server.start()  # only a server that has started lets go of its other ports
+                await server.stop(None)
                 raise UserError(
                     f"Cannot listen on {address}: the port is in use, or the address is not this "
                     "machine's. Free the port, or choose another with --bind."
@@ -169,20 +177,23 @@ class Switchboard:
 
     async def _certify(self, request: bytes, context: Context) -> bytes:
         async with self._screening(context) as certificate:
-            return self._door.certify(certificate, decode(request)).encode()
+            return self._door.certify(certificate, decode(request, REPLY_HEADER)).encode()
 
     async def _connect(self, _: object, context: Context) -> None:
         async with self._screening(context) as certificate:
             name = self._door.admit(certificate)
-        await context.send_initial_metadata([(frames.VERSION_KEY, frames.PROTOCOL)])
+        # Nothing is awaited between admission and arrival, so no recheck can miss this stream.
         reader = asyncio.create_task(self._receive(name, context))
         stream = _Stream(certificate, reader)
-        writer = asyncio.create_task(self._send(name, stream, context))
+        tasks = [reader]
         self._arrive(name, stream)
         try:
-            await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
+            # Not in the writer: if this were cancelled half done, gRPC would never end the call.
+            await context.send_initial_metadata([(frames.VERSION_KEY, frames.PROTOCOL)])
+            tasks.append(asyncio.create_task(self._send(name, stream, context)))
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (reader, writer):
+            for task in tasks:
                 task.cancel()
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._leave(name, stream)
@@ -204,7 +215,7 @@ class Switchboard:
 
     def _arrive(self, name: str, stream: _Stream) -> None:
         if earlier := self._streams.get(name):
-            _hang_up(earlier)
+            earlier.reader.cancel()
         if timer := self._grace.pop(name, None):
             timer.cancel()
         with self._arrivals:
@@ -264,17 +275,12 @@ class Switchboard:
     async def _read(self, context: Context, size: int, first: bytes) -> Message:
         """A large reply goes to a nameless file, and takes memory only while it is being added."""
         if size <= frames.CHUNK:
-            return decode(await frames.read_whole(context.read, size, first))
+            return decode(await frames.read_whole(context.read, size, first), REPLY_HEADER)
         with tempfile.TemporaryFile(dir=self._spool) as file:
             await frames.read_body(context.read, size, first, file.write)
             file.flush()
             mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-        reply = decode(memoryview(mapped))
+        reply = decode(memoryview(mapped), REPLY_HEADER)
         if hasattr(mmap, "MADV_DONTNEED"):
             return replace(reply, page_out=lambda: mapped.madvise(mmap.MADV_DONTNEED))
         return reply
-
-
-def _hang_up(stream: _Stream) -> None:
-    if stream.task:
-        stream.task.cancel()
