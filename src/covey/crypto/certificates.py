@@ -1,5 +1,6 @@
 """X.509 for a federation: one authority, which signs the coordinator and every member."""
 
+import contextlib
 import hashlib
 import ipaddress
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as form
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -17,6 +19,7 @@ from covey.core.errors import ProtocolError
 
 CLOCK_SKEW = timedelta(days=1)
 AUTHORITY_LIFE = timedelta(days=20 * 365)
+UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,20 @@ class TlsKey:
         )
 
     def load(self) -> ec.EllipticCurvePrivateKey:
-        key = form.load_pem_private_key(self.pem, None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
-        return key
+        """Raises ValueError if it is damaged."""
+        with contextlib.suppress(TypeError, UnsupportedAlgorithm):
+            key = form.load_pem_private_key(self.pem, None)
+            if isinstance(key, ec.EllipticCurvePrivateKey):
+                return key
+        raise ValueError("not an elliptic-curve key")
+
+    def fits(self, certificate: str, authority: str) -> bool:
+        """Whether `authority` signed `certificate` for this key, and none of them is damaged."""
+        try:
+            _load(certificate).verify_directly_issued_by(_load(authority))
+            return _load(certificate).public_key() == self.load().public_key()
+        except (*UNREADABLE, InvalidSignature):
+            return False
 
     def request(self) -> str:
         """Asks for a certificate, and proves that the asker holds the key."""
@@ -62,10 +76,12 @@ class Authority:
         """
         try:
             asked = x509.load_pem_x509_csr(request.encode())
-            key = asked.public_key()
-        except ValueError:
+            key, signed = asked.public_key(), asked.is_signature_valid
+        except UNREADABLE:
             raise ProtocolError("the request for a certificate is malformed") from None
-        if not (asked.is_signature_valid and isinstance(key, ec.EllipticCurvePublicKey)):
+        if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)):
+            raise ProtocolError("the request for a certificate is not for a P-256 key")
+        if not signed:
             raise ProtocolError("the request for a certificate is not signed by its own key")
         subject = _name("coordinator" if hosts else "member")
         builder = _builder(subject, _load(self.certificate).subject, key, life)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
+from nacl.bindings import crypto_core_ed25519_is_valid_point
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from covey.core.errors import ProtocolError, UserError, require, suggest
@@ -19,10 +20,10 @@ from covey.crypto.certificates import Authority, TlsKey, expiry, key_id
 from covey.crypto.identity import verify
 from covey.runtime.deployment.invitation import (
     HOST,
-    NAME,
     Invitation,
     Role,
     checked_address,
+    checked_name,
     expired_text,
     join_address,
 )
@@ -32,11 +33,13 @@ FORMAT = 1
 SETTINGS, AUTHORITY_KEY, AUTHORITY = "federation.json", "authority.key", "authority.crt"
 CERTIFICATE_LIFE = timedelta(days=365)
 SPARE_CONNECTIONS = 256
+UNKNOWN = "the invitation or certificate was replaced by a later one. Use the latest invitation"
 TABLES = """
     CREATE TABLE IF NOT EXISTS members (
         name TEXT PRIMARY KEY COLLATE NOCASE, role TEXT, state TEXT, expires REAL,
         invitation TEXT UNIQUE, key TEXT UNIQUE, identity BLOB UNIQUE
-    )
+    );
+    CREATE TABLE IF NOT EXISTS revoked (key TEXT, identity BLOB)
 """
 
 
@@ -49,10 +52,12 @@ class Settings(BaseModel):
     @field_validator("hosts")
     @classmethod
     def _names_or_addresses(cls, hosts: list[str]) -> list[str]:
-        hosts = [host.strip("[]") for host in hosts]
+        hosts = list(dict.fromkeys(host.strip("[]").lower() for host in hosts))
         for host in hosts:
-            if not re.fullmatch(HOST, host) and ipaddress.ip_address(host).is_unspecified:
-                raise ValueError(host)
+            if not re.fullmatch(HOST, host):
+                address = ipaddress.IPv6Address(host)
+                if address.is_unspecified or address.scope_id:
+                    raise ValueError(host)
         if "0.0.0.0" in hosts:
             raise ValueError("0.0.0.0 is an address to bind, not one that a site can dial")
         return hosts
@@ -67,7 +72,7 @@ class Party(NamedTuple):
 
 
 class _Petition(BaseModel):
-    request: str
+    request: Annotated[str, Field(max_length=4096)]
     identity: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     signature: Annotated[str, Field(pattern="^[0-9a-f]{128}$")]
 
@@ -82,13 +87,10 @@ class Federation:
         self.folder = folder
         if not (folder / SETTINGS).is_file():
             raise UserError(f"{folder} holds no federation. Create one with `covey init`.")
-        self.settings = _settings(json.loads((folder / SETTINGS).read_bytes()), folder / SETTINGS)
-        key = TlsKey((folder / AUTHORITY_KEY).read_bytes())
-        self.authority = Authority(key, (folder / AUTHORITY).read_text("ascii"))
-        self._db, self._lock = (
-            open_database(folder / "members.db", FORMAT, TABLES),
-            threading.RLock(),
-        )
+        self.settings = _read_settings(folder / SETTINGS)
+        self.authority = _read_authority(folder)
+        self._db = open_database(folder / "members.db", FORMAT, TABLES)
+        self._lock = threading.RLock()
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], port: int, bind: str | None) -> Self:
@@ -108,33 +110,44 @@ class Federation:
 
     def invite(self, name: str, role: Role, life: timedelta, address: str | None) -> Invitation:
         """It cancels any earlier invitation of that name."""
-        if not re.fullmatch(NAME, name):
-            raise UserError(
-                f"{name!r} cannot name a site. Use letters, digits, spaces, . & - or _."
-            )
-        known = {party.name.casefold(): party for party in self.parties()}.get(name.casefold())
+        known = self._named(checked_name(name))
         if known and known.state == "enrolled":
             raise UserError(f"{known.name!r} is already enrolled. To replace it, revoke it first.")
+        address = checked_address(address or self.address)
+        if address.rpartition(":")[0].strip("[]").lower() not in self.settings.hosts:
+            raise UserError(
+                f"The coordinator's certificate would not cover {address}. Add its host to "
+                f'"hosts" in {self.folder / SETTINGS}.'
+            )
         key, expires = TlsKey.generate(), datetime.now(UTC) + life
         # The certificate outlives the invitation, so that a late site can be told what is wrong.
         certificate = self.authority.issue(key.request(), life + CERTIFICATE_LIFE)
         invitation = Invitation(
             name=name,
             role=role,
-            address=checked_address(address or self.address),
+            address=address,
             expires=expires,
             authority=self.authority.certificate,
             certificate=certificate,
             key=key.pem.decode(),
         )
         row = (name, role, expires.timestamp(), key_id(certificate))
-        self._write("REPLACE INTO members VALUES (?, ?, 'invited', ?, ?, NULL, NULL)", *row)
+        with self._lock, self._db:
+            self._db.execute("DELETE FROM members WHERE name = ?", [known.name if known else name])
+            self._db.execute("INSERT INTO members VALUES (?, ?, 'invited', ?, ?, NULL, NULL)", row)
         return invitation
 
     def revoke(self, name: str) -> None:
-        if not self._write("UPDATE members SET state = 'revoked' WHERE name = ?", name):
+        """Its keys stay barred, or a new invitation would bring a stolen certificate to life."""
+        if not (known := self._named(name)):
             hint = suggest(name, (party.name for party in self.parties()))
             raise UserError(f"The federation has no member {name!r}.{hint}")
+        with self._lock, self._db:
+            for statement in (
+                "UPDATE members SET state = 'revoked' WHERE name = ?",
+                "INSERT INTO revoked SELECT key, identity FROM members WHERE name = ?",
+            ):
+                self._db.execute(statement, [known.name])
 
     def parties(self) -> list[Party]:
         return self._find("TRUE")
@@ -162,6 +175,8 @@ class Federation:
         """Enrols the holder of an invitation, or renews a member's certificate."""
         petition = parsed(_Petition, message.header)
         identity = bytes.fromhex(petition.identity)
+        # Others could check the signatures of such a key, but not seal to it.
+        require(crypto_core_ed25519_is_valid_point(identity), "the identity key is malformed")
         verify(identity, enrolment_statement(petition.request), bytes.fromhex(petition.signature))
         certificate = self.authority.issue(petition.request, CERTIFICATE_LIFE)
         key = key_id(certificate)
@@ -180,6 +195,9 @@ class Federation:
                 (party,) = self._find("name = ?", self.admit(caller))
                 same = (key_id(caller), party.identity) == (key, identity)
                 require(same, "a renewal must keep the member's keys")
+            barred = "SELECT 1 FROM revoked WHERE key = ? OR identity = ?"
+            if self._db.execute(barred, (key, identity)).fetchone():
+                raise ProtocolError("these keys were revoked. Join with a new --home")
             try:
                 changed = self._write(
                     "UPDATE members SET state = 'enrolled', key = ?, identity = ?, expires = ? "
@@ -187,12 +205,16 @@ class Federation:
                     *(key, identity, expiry(certificate).timestamp(), party.name, key_id(caller)),
                 )
             except sqlite3.IntegrityError:
-                raise ProtocolError("these keys are another member's. Use a new home") from None
+                raise ProtocolError("these keys are another member's. Use a new --home") from None
         require(changed, UNKNOWN)
         return Message("certificate", {"certificate": certificate})
 
     def close(self) -> None:
         self._db.close()
+
+    def _named(self, name: str) -> Party | None:
+        """SQLite ignores the case of ASCII letters only."""
+        return next((p for p in self.parties() if p.name.casefold() == name.casefold()), None)
 
     def _find(self, condition: str, *values: object) -> list[Party]:
         query = f"SELECT name, role, state, expires, identity FROM members WHERE {condition}"
@@ -210,17 +232,34 @@ class Federation:
             return self._db.execute(statement, values).rowcount
 
 
-UNKNOWN = "the invitation or certificate was replaced by a later one. Use the latest invitation"
+def _read_authority(folder: Path) -> Authority:
+    key = TlsKey((folder / AUTHORITY_KEY).read_bytes())
+    certificate = (folder / AUTHORITY).read_text("ascii", errors="replace")
+    if not key.fits(certificate, certificate):
+        raise UserError(
+            f"{AUTHORITY_KEY} or {AUTHORITY} in {folder} is damaged. Restore both from a backup."
+        )
+    return Authority(key, certificate)
 
 
-def _settings(values: object, source: object) -> Settings:
+def _read_settings(path: Path) -> Settings:
+    try:
+        values = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a JSON object: {error}. Correct it.") from None
+    return _settings(values, path)
+
+
+def _settings(values: dict[str, object], source: object) -> Settings:
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
+        key = str(error.errors()[0]["loc"][0])
+        if key == "format":
+            raise UserError(f"{source} was written by a newer Covey. Upgrade to go on.") from None
         raise UserError(
-            f"{source}: {fault['loc'][0]} = {fault['input']!r} is not allowed. A host is a DNS "
-            "name or an IP address that sites can dial, without a port; a port is 1 to 65535."
+            f"{source}: {key} = {values.get(key)!r} is not allowed. A host is a DNS name or an "
+            "IP address that sites can dial, without a port; a port is 1 to 65535."
         ) from None
     if settings.bind:
         _with_port(settings.bind, settings.port)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from covey.core.errors import ProtocolError, UserError
+from covey.core.errors import UserError, require
 from covey.core.files import write_atomically
 from covey.core.wire import Message, parsed
 from covey.crypto.certificates import TlsKey, expiry, fingerprint, key_id
 from covey.crypto.identity import Identity
-from covey.crypto.keys import new_secret
+from covey.crypto.keys import KEY_BYTES, new_secret
 from covey.runtime.deployment.federation import enrolment_statement
 from covey.runtime.deployment.invitation import Invitation, Role, checked_address, expired_text
 from covey.runtime.deployment.state import Notes
@@ -46,6 +46,11 @@ class Home:
         self.address = checked_address(address or known.address)
         self._key = TlsKey(self._secret("tls.key", TlsKey.generate().pem))
         self.seed = self._secret("identity.key", new_secret())
+        if len(self.seed) != KEY_BYTES or not self._keys_are_whole():
+            raise UserError(
+                f"tls.key or identity.key in {folder} is damaged or lost. Restore both, or ask to "
+                "be revoked and invited again, and join with a new --home."
+            )
         self.identity = Identity(self.seed)
 
     def credentials(self) -> Credentials:
@@ -70,10 +75,8 @@ class Home:
 
     def granted(self, reply: Message) -> None:
         certificate = parsed(_Granted, reply.header).certificate
-        try:
-            expiry(certificate)
-        except ValueError:
-            raise ProtocolError("the coordinator sent a malformed certificate") from None
+        fits = self._key.fits(certificate, self.authority)
+        require(fits, "The coordinator sent a certificate that is not this site's.")
         if self._invitation:
             fields = self._invitation.model_dump()
             fields["address"] = self.address
@@ -97,7 +100,18 @@ class Home:
             raise UserError(f"Cannot enrol: {expired_text(invitation.expires)}.")
         return invitation
 
+    def _keys_are_whole(self) -> bool:
+        if member := self._membership:
+            same = fingerprint(Identity(self.seed).public) == member.fingerprint
+            return same and self._key.fits(member.certificate, member.authority)
+        try:
+            return bool(self._key.load())
+        except ValueError:
+            return False
+
     def _secret(self, name: str, fresh: bytes) -> bytes:
-        if not (self.folder / name).exists():
-            write_atomically(self.folder / name, fresh, private=True)
-        return (self.folder / name).read_bytes()
+        """Only a home that has never enrolled may make one."""
+        path = self.folder / name
+        if not path.exists() and not self._membership:
+            write_atomically(path, fresh, private=True)
+        return path.read_bytes() if path.exists() else b""

@@ -1,13 +1,15 @@
 """The file that lets one member enrol once. It pins the authority, and holds a one-time key."""
 
+import json
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
 
 from covey.core.errors import UserError
+from covey.crypto.certificates import TlsKey
 from covey.runtime.network.dialer import Credentials
 
 FORMAT = 1
@@ -15,11 +17,12 @@ MAX_BYTES = 1 << 16
 Role = Literal["site", "collaborator"]
 NAME = r"^\w(?:[\w .&-]{0,98}\w)?$"
 HOST = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,252})"
+Name = Annotated[str, Field(pattern=NAME)]
 
 
 class Invitation(BaseModel):
     format: Annotated[int, Field(le=FORMAT)] = FORMAT
-    name: Annotated[str, Field(pattern=NAME)]
+    name: Name
     role: Role
     address: str
     expires: AwareDatetime
@@ -29,15 +32,22 @@ class Invitation(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        damaged = UserError(f"{path} is not a whole invitation. Copy it again.")
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return cls.model_validate_json(file.read(MAX_BYTES))
+            with path.open("rb") as file:
+                invitation = cls.model_validate(json.loads(file.read(MAX_BYTES)))
         except OSError as error:
             raise UserError(f"Cannot read the invitation {path}: {error.strerror}.") from None
         except ValidationError as error:
-            if error.errors()[0]["loc"] == ("format",):
+            if error.errors()[0]["type"] == "less_than_equal":
                 raise UserError(f"{path} comes from a newer Covey. Upgrade to use it.") from None
-            raise UserError(f"{path} is not a whole invitation. Copy it again.") from None
+            raise damaged from None
+        except (ValueError, RecursionError):
+            raise damaged from None
+        key = TlsKey(invitation.key.encode(errors="replace"))
+        if not key.fits(invitation.certificate, invitation.authority):
+            raise damaged
+        return invitation
 
     @property
     def credentials(self) -> Credentials:
@@ -45,7 +55,19 @@ class Invitation(BaseModel):
 
 
 def expired_text(when: datetime) -> str:
-    return f"the invitation expired on {when:%Y-%m-%d at %H:%M} UTC. Ask for a new one"
+    utc = when.astimezone(UTC)
+    return f"the invitation expired on {utc:%Y-%m-%d at %H:%M} UTC. Ask for a new one"
+
+
+def checked_name(name: str) -> str:
+    """By pydantic's idea of a letter, which is not `re`'s, since rosters are read with it."""
+    try:
+        return TypeAdapter(Name).validate_python(name)
+    except ValidationError:
+        raise UserError(
+            f"{name!r} cannot name a site. Use up to 100 letters, digits, spaces, . & - or _, "
+            "with a letter or digit at each end."
+        ) from None
 
 
 def join_address(host: str, port: int) -> str:
