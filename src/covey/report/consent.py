@@ -19,7 +19,7 @@ def seek_consent(site: str, plan: Plan, yes: bool, watcher: Watcher) -> bool:
     print(request)
     try:
         return input("\nTake part? [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
+    except (EOFError, OSError, RuntimeError, ValueError):  # each way that input can be closed
         watcher.notice("No one is there to ask. For unattended use, pass --yes.")
         return False
 

@@ -1,15 +1,19 @@
 """A site's own limits. A job can ask for more protection than these, never for less."""
 
+import itertools
 import json
+import sys
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from covey.core.errors import UserError, suggest
 from covey.core.job import BUILT_IN_MODELS, Count, Job, Section
 from covey.core.toml import read_toml
 
+FAULTY = "its policy file has a fault"
 TEMPLATE = """\
 # What this site agrees to. It is read again before every request.
 format = 1
@@ -19,7 +23,7 @@ models = ["linear", "mlp"]  # add "package.module:factory" to let a job run that
 aggregations = ["masked"]   # add "plain" to let the coordinator see this site's own updates
 min_nodes = 3               # the fewest sites in a sum; with 2, each can work out the other's
 pairs = true                # false lets changing cohorts isolate this site
-max_message_mb = 4096
+max_message_mb = 4096       # and so the largest model; a change needs `covey join` run again
 """
 
 
@@ -37,24 +41,22 @@ class Policy(Section):
     def consenting_to(cls, job: Job) -> Self:
         """Whoever simulates holds every site's data, so the job speaks for the sites."""
         limits = job.privacy.model_dump(include={"min_nodes", "pairs"})
-        return cls(models=(job.kind,), aggregations=(job.privacy.aggregation,), **limits)
+        limits |= {"models": (job.kind,), "aggregations": (job.privacy.aggregation,)}
+        return cls(max_message_mb=sys.maxsize, **limits)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if not (settings := read_toml(path)):  # a save that failed must not loosen the policy
+            text = f"{path} is empty. Restore it, or delete it and join again for the defaults."
+            raise UserError(text, public=FAULTY)
         try:
-            return cls.model_validate(read_toml(path))
+            return cls.model_validate(settings)
         except ValidationError as error:
-            fault = error.errors()[0]
-            key = str(fault["loc"][0])
-            hint = "" if key in cls.model_fields else suggest(key, cls.model_fields)
-            raise UserError(
-                f"{path}: {key} = {fault['input']!r} is not allowed. {fault['msg']}.{hint}",
-                public="its policy file has a fault",
-            ) from None
+            raise UserError(f"{path}: {_explain(error.errors()[0])}", public=FAULTY) from None
 
     def check(self, site: str, job: Job) -> None:
         """A `module` is code that the site's own program passed in, so it needs no consent."""
-        privacy = job.privacy
+        privacy, megabytes = job.privacy, _least_megabytes(job)
         refusals = [
             (job.task not in self.tasks, f"task = {job.task!r}", "add it to tasks"),
             (
@@ -73,6 +75,11 @@ class Policy(Section):
                 f"set min_nodes = {privacy.min_nodes}",
             ),
             (self.pairs and not privacy.pairs, "privacy.pairs = false", "set pairs = false"),
+            (
+                megabytes > self.max_message_mb,
+                f"a model of {megabytes:,} MB",
+                "raise max_message_mb",
+            ),
         ]
         for refused, setting, remedy in refusals:
             if refused:
@@ -81,6 +88,24 @@ class Policy(Section):
                     "in the site's policy.toml; otherwise the job must change.",
                     public=f"its policy does not allow {setting}",
                 )
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key, fields = str(fault["loc"][0]), Policy.model_fields
+    if key not in fields:
+        return f"{key} is not a setting of a policy.{suggest(key, fields)}"
+    if key == "format":
+        return "format must be 1. If a newer Covey wrote the file, upgrade."
+    remedy = fault["msg"]
+    if fault["type"] == "tuple_type":
+        remedy = f"Write a list, such as {key} = {json.dumps(fields[key].default)}"
+    return f"{key} = {fault['input']!r} is not allowed. {remedy}."
+
+
+def _least_megabytes(job: Job) -> int:
+    """A site builds an MLP from the job's sizes alone, before any message of that size arrives."""
+    hidden = job.model.hidden if job.kind == "mlp" else ()
+    return 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(hidden)) >> 20
 
 
 def default_policy(data: Path | None) -> str:
