@@ -3,9 +3,25 @@
 import contextlib
 import socket
 import threading
+import time
+from concurrent.futures import Future
 from datetime import timedelta
+from unittest import mock
 
+import grpc
+
+import covey
+from covey.core.link import Traffic
+from covey.core.wire import decode
+from covey.runtime.deployment.attendant import Attendant
 from covey.runtime.deployment.federation import Federation
+from covey.runtime.deployment.home import Home
+from covey.runtime.network import frames
+from covey.runtime.network.dialer import Dialer
+from covey.runtime.network.switchboard import Switchboard
+
+PATIENCE = 60  # seconds; only a failing test waits so long
+RUN = b"r" * frames.RUN_BYTES
 
 
 def free_port():
@@ -76,3 +92,167 @@ class Proxy:
 def _shut(end):
     with contextlib.suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)
+
+
+def until(condition):
+    ends = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < ends, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def in_background(function, *arguments, **options):
+    """A future. Its thread is a daemon, so a failing test cannot hang the suite."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Hooked(covey.Watcher):
+    """Keeps all that it is told. The run waits for `after[n]()` once round n is done."""
+
+    def __init__(self, after=()):
+        self.told, self.after = [], dict(after)
+
+    def notice(self, text):
+        self.told.append(text)
+
+    inform = notice
+
+    def round(self, line, most):
+        self.after.get(line["round"], lambda: None)()
+
+    def __contains__(self, words):
+        return any(words in text for text in self.told)
+
+
+class Consortium:
+    """`covey.serve` and a `covey.join` for each site, on threads of this process."""
+
+    def __init__(self, folder, data, policy=None):
+        """`data` is each site's table or `(x, y)`, by name. `policy` is every site's."""
+        self.folder, self.data, self.fed = folder, dict(data), folder / "fed"
+        self.port = federate(folder, data)
+        for name, held in data.items():
+            if not isinstance(held, tuple):
+                self.data[name] = folder / f"{name}.csv"
+                held.write_csv(self.data[name])
+            if policy:
+                self.set_policy(name, policy)
+
+    def home(self, name):
+        return self.folder / "homes" / name
+
+    def set_policy(self, name, text):
+        self.home(name).mkdir(parents=True, exist_ok=True)
+        draft = self.home(name) / "draft.toml"
+        draft.write_text(text)
+        draft.replace(self.home(name) / "policy.toml")
+
+    def serve(self, job, **options):
+        options = {"out": self.folder / "run", "wait": PATIENCE} | options
+        return in_background(covey.serve, self.fed, job, **options)
+
+    def join(self, name, **options):
+        usual = {"home": self.home(name), "data": self.data.get(name), "wait": PATIENCE}
+        invitation = self.folder / f"{name}.invite"
+        return in_background(covey.join, invitation, **usual | {"yes": True} | options)
+
+    def run(self, job, watcher=None, **options):
+        """The coordinator's result and each site's. `options` are for `covey.join`."""
+        served = self.serve(job, watcher=watcher)
+        joins = {name: self.join(name, **options) for name in self.data}
+        return served.result(PATIENCE), {name: f.result(PATIENCE) for name, f in joins.items()}
+
+
+@contextlib.contextmanager
+def sites_taking_turns():
+    """Sites in one process share PyTorch's global generator and its number of threads."""
+    handle, lock = Attendant.handle, threading.Lock()
+
+    def in_turn(*arguments, **options):
+        with lock:
+            return handle(*arguments, **options)
+
+    with mock.patch.object(Attendant, "handle", in_turn):
+        yield
+
+
+class Bench(contextlib.ExitStack):
+    """A federation and its switchboard, with no job: the test plays the coordinator and members."""
+
+    def __init__(self, folder, hosts=("127.0.0.1",), port=None, bind=None):
+        super().__init__()
+        self.folder, self.port, self.log, self._homes = folder, port or free_port(), [], 0
+        self.federation = Federation.create(folder / "fed", hosts, self.port, bind)
+        self.callback(self.federation.close)
+
+    def listen(self, door=None):
+        def log(event, **fields):
+            self.log.append({"event": event} | fields)
+
+        door = door or self.federation.door(None)
+        self.board = Switchboard(door, RUN, self.folder, Traffic(), log)
+        self.callback(self.board.close)
+
+    def invite(self, name, life=timedelta(days=1)):
+        return self.federation.invite(name, "site", life, None)
+
+    def home(self, invitation, address=None, folder=None):
+        self._homes += 1
+        folder = folder or self.folder / f"home{self._homes}"
+        folder.mkdir(exist_ok=True)
+        home = Home(folder, invitation, address)
+        self.callback(home.notes.close)
+        return home
+
+    def enrolled(self, name, address=None):
+        return enrol(self.federation, self.home(self.invite(name), address))
+
+    def dial(self, home, patience=PATIENCE, most=1 << 30):
+        dialer = Dialer(home, patience, most, lambda trouble: None)
+        self.callback(dialer.close)
+        return dialer
+
+    def connect(self, home, **options):
+        dialer = self.dial(home, **options)
+        assert self.board.wait_for([home.name], PATIENCE)
+        return dialer
+
+    def failure(self, home, patience=PATIENCE):
+        """Why the member gives up."""
+        return in_background(self.dial(home, patience).next).exception(PATIENCE)
+
+    def ask(self, most=1 << 30, **requests):
+        """A future of the replies, by name."""
+        return in_background(lambda: dict(self.board.exchange(requests, PATIENCE, most)))
+
+    def answer(self, dialer, reply=lambda request: request):
+        request = in_background(dialer.next).result(PATIENCE)
+        request.answer(reply(decode(request.data)))
+
+
+def enrol(federation, home):
+    """Without the network."""
+    home.granted(federation.certify(home.credentials().certificate, home.petition()))
+    return home
+
+
+@contextlib.contextmanager
+def bare_call(port, own, frames_out, method="Connect"):
+    """A member that sends whatever frames it is given. Yields the call, which iterates frames."""
+    certificate = own.certificate and own.certificate.encode()
+    tls = grpc.ssl_channel_credentials(own.authority.encode(), own.key, certificate)
+    alone = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+    with grpc.secure_channel(f"127.0.0.1:{port}", tls, alone) as channel:
+        stream = channel.stream_stream(f"/{frames.SERVICE}/{method}")
+        version = [(frames.VERSION_KEY, frames.PROTOCOL)]
+        yield stream(iter(frames_out), metadata=version, timeout=PATIENCE)

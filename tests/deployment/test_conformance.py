@@ -1,0 +1,131 @@
+"""Every task gives the same model on every link. A new task joins with a line in TASKS."""
+
+import functools
+import json
+from dataclasses import dataclass, field
+
+import polars as pl
+import pytest
+import safetensors.torch
+import torch
+from federating import Consortium, sites_taking_turns
+from support import hospitals, tensor_nodes
+from torch import nn
+
+import covey
+
+FACTORY = """
+from torch import nn
+
+def make(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 5), nn.Tanh(), nn.Linear(5, outputs))
+"""
+POLICY = 'models = ["linear", "mlp", "conformance_nets:make"]\naggregations = ["masked", "plain"]\n'
+SGD = {"rounds": 3, "lr": 0.1}
+MLP = {"kind": "mlp", "hidden": [8]}
+ROUNDING = 1e-4  # a block of one node takes other kernels than a block of several
+
+
+@dataclass
+class Case:
+    job: covey.Job
+    sites: dict  # each site's table or (x, y), by name
+    tolerance: float
+    nodes: list | None = None
+    code: dict = field(default_factory=dict)  # what a site passes to `covey.join`
+
+
+def tables(folder, target="sick", tolerance=ROUNDING, **job):
+    sites = hospitals(3)
+    for name, table in sites.items():
+        table.write_csv(folder / f"{name}.csv")
+    data = covey.Data(files=folder / "*.csv", target=target)
+    return Case(covey.Job(data=data, **job), sites, tolerance)
+
+
+def continued(folder):
+    covey.simulate(tables(folder, model=MLP, training=SGD).job, out=folder / "earlier")
+    return tables(folder, model=MLP, training=SGD | {"start_from": folder / "earlier"})
+
+
+def tensors(_):
+    def network(seed):
+        torch.manual_seed(seed)
+        net = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 3))
+        net[0].requires_grad_(False)
+        return net
+
+    nodes, job = tensor_nodes([40, 64, 90]), covey.Job(model=network(0), training=SGD)
+    sites = {str(n): node for n, node in enumerate(nodes)}
+    # The sites' own frozen layer differs, so the coordinator's has to reach them.
+    return Case(job, sites, ROUNDING, nodes, {"model": network(1)})
+
+
+TASKS = {
+    "linear": lambda folder: tables(folder, tolerance=0),
+    "regression": lambda folder: tables(folder, "dose", tolerance=0),
+    "plain": lambda folder: tables(folder, tolerance=0, privacy={"aggregation": "plain"}),
+    "mlp": lambda folder: tables(folder, model=MLP, training=SGD),
+    "factory": lambda folder: tables(folder, model="conformance_nets:make", training=SGD),
+    "start_from": continued,
+    "tensors": tensors,
+}
+
+
+def simulated(case, folder, full_protocol):
+    return covey.simulate(case.job, case.nodes, out=folder / "run", full_protocol=full_protocol)
+
+
+def over_grpc(case, folder):
+    with sites_taking_turns():
+        run, joined = Consortium(folder, case.sites, POLICY).run(case.job, **case.code)
+    saved = (folder / "run" / "model.safetensors").read_bytes()
+    for name, site in joined.items():
+        assert (site.folder / "model.safetensors").read_bytes() == saved
+        assert json.loads((site.folder / "summary.json").read_text()) == site.summary
+        assert site.summary["metrics"] == run.metrics
+        if case.nodes:
+            x, y = case.sites[name]
+            right = (site.model(x).argmax(1) == y).double().mean().item()
+            assert site.summary["own_metrics"]["accuracy"] == pytest.approx(right)
+    if not case.nodes:
+        own = pl.DataFrame(
+            {"rows": site.summary["own_rows"], "loss": site.summary["own_metrics"]["loss"]}
+            for site in joined.values()
+        )
+        assert own["loss"].n_unique() == len(joined)
+        assert own["rows"].sum() == run.summary["rows"]["held_out"]
+        pooled = own["loss"].dot(own["rows"]) / own["rows"].sum()
+        assert pooled == pytest.approx(run.metrics["loss"], rel=1e-5)
+    return run
+
+
+LINKS = {
+    "full protocol": functools.partial(simulated, full_protocol=True),
+    "gRPC": over_grpc,
+}
+
+
+@pytest.fixture(scope="module", params=TASKS)
+def reference(request, tmp_path_factory):
+    """The case, and its run on the simulator that skips masks."""
+    folder = tmp_path_factory.mktemp(request.param)
+    (folder / "conformance_nets.py").write_text(FACTORY)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        case = TASKS[request.param](folder)
+        yield case, simulated(case, folder, full_protocol=False), weights(folder)
+
+
+def weights(folder):
+    return safetensors.torch.load_file(folder / "run" / "model.safetensors")
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_every_link_gives_the_same_model(reference, link, tmp_path):
+    case, expected, expected_weights = reference
+    run = LINKS[link](case, tmp_path)
+    tolerance = case.tolerance if link == "gRPC" else 0
+    torch.testing.assert_close(weights(tmp_path), expected_weights, rtol=0, atol=tolerance)
+    assert run.metrics == pytest.approx(expected.metrics, abs=100 * tolerance)
+    assert (run.schema, len(run.history)) == (expected.schema, len(expected.history))
