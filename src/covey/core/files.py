@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -12,6 +12,7 @@ from covey.core.errors import UserError
 
 PARTIAL, LOCK = ".partial", ".lock"
 OWNER_ONLY = 0o600
+LOCK_SECONDS = 1.0  # `covey status` takes the lock for a moment, to see whether it is free
 
 
 @contextmanager
@@ -24,8 +25,19 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could undo a renaming that other parties have since relied on."""
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
@@ -52,7 +64,7 @@ def open_database(path: Path | None, format: int, tables: str) -> sqlite3.Connec
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Makes the folder if need be, and keeps other Covey processes out of it."""
-    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    lock = filelock.FileLock(folder / LOCK, timeout=LOCK_SECONDS)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

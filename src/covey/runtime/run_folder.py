@@ -21,6 +21,13 @@ from covey.core.link import Traffic
 FORMAT = 1
 JOB, CHECKPOINT, HISTORY = "job.json", "checkpoint.safetensors", "metrics.jsonl"
 COORDINATOR = "coordinator.db"  # of a deployed run
+COORDINATOR_FILES = (
+    f"{COORDINATOR}-wal",
+    f"{COORDINATOR}-shm",
+    f"{COORDINATOR}-journal",
+    COORDINATOR,
+)
+SCRAPS = ".tmp??????"  # what safetensors leaves if the process dies while it writes
 
 
 class Record:
@@ -58,6 +65,8 @@ class RunFolder(Record):
             raise UserError(
                 f"{path} already holds {min(strangers)!r}, but no run. Choose a new folder."
             )
+        for scrap in path.glob(SCRAPS):
+            scrap.unlink()
 
     def commit(self, line: Line) -> None:
         super().commit(line)
@@ -88,17 +97,18 @@ class RunFolder(Record):
         write_atomically(self._path / name, data)
 
     def discard(self) -> None:
-        for name in (CHECKPOINT, HISTORY, JOB):
+        for name in (*COORDINATOR_FILES, CHECKPOINT, HISTORY, JOB):
             (self._path / name).unlink(missing_ok=True)
 
     def _scaffold(self) -> set[str]:
         """What a run leaves if it dies before its first checkpoint."""
-        always = {LOCK, COORDINATOR, f"{COORDINATOR}-wal", f"{COORDINATOR}-shm"}
+        always = {LOCK, *COORDINATOR_FILES}
         try:
             ours = "settings" in json.loads((self._path / JOB).read_bytes())
         except (OSError, ValueError):
             return always if (self._path / JOB).exists() else always | {JOB}
-        return always | {JOB, HISTORY, CHECKPOINT} if ours else always
+        scraps = {scrap.name for scrap in self._path.glob(SCRAPS)}
+        return always | {JOB, HISTORY, CHECKPOINT} | scraps if ours else always
 
     def _resume(self) -> None:
         try:
