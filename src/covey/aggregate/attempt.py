@@ -31,6 +31,8 @@ class Attempt:
     absent: dict[int, str] = field(default_factory=dict)
     counted: frozenset[int] | None = None
     before_publishing: Callable[[frozenset[int]], None] = lambda counted: None
+    # A node that fails says why and exits, so its later silence must not replace the reason.
+    excuses: dict[int, str] = field(default_factory=dict)
 
     @property
     def present(self) -> list[int]:
@@ -72,9 +74,10 @@ class Attempt:
         for node, reply in link.exchange(requests, most):
             if reply.kind == expect:
                 del self.absent[node]
+                self.excuses.pop(node, None)
                 yield node, reply
             else:
-                self.absent[node] = str(reply.header.get("reason", SILENT))[:200]
+                self.absent[node] = self.excuses[node] = reason_in(reply)
 
     def add_uploads(self, link: Link, requests: Mapping[int, Message]) -> Ring:
         """A running sum of those who can be counted. An upload is held only until its mate's."""
@@ -96,6 +99,10 @@ class Attempt:
     def context(self, manifest: Manifest) -> bytes:
         version = sum_version(self.query, self.encoding.scales)
         return sum_context(manifest, version, self.number, self.group)
+
+
+def reason_in(refusal: Message) -> str:
+    return str(refusal.header.get("reason", SILENT))[:200]
 
 
 def sum_version(query: Query, scales: Mapping[str, Scale]) -> bytes:

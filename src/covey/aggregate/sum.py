@@ -54,12 +54,13 @@ class Sum:
             yield self._sum_group(query, parts, group)
 
     def share_key(self) -> None:
-        for _ in range(MAX_WAITS):
-            if not (missed := self._hider.share_key()):
-                return
-            if not self._hider.wait_for(missed, self.plan.manifest.job.training.deadline):
-                break
-        raise self._stop(dict.fromkeys(missed, SILENT))
+        deadline, waits = None, 0
+        while missed := set(self._hider.share_key()):
+            deadline, waits = deadline or self._deadline(), waits + 1
+            while missed:
+                if waits > MAX_WAITS or not (back := self._await_any(missed, deadline)):
+                    raise self._stop(dict.fromkeys(missed, SILENT))
+                missed -= back
 
     def _sum_group(self, query: Query, parts: Mapping[str, Part], group: Group) -> Total:
         seen = self.seen.setdefault(query.name, {})
@@ -71,8 +72,7 @@ class Sum:
         deadline, waits, redone = None, 0, 0
         while True:
             if not attempt.can_finish():
-                deadline = deadline or time.monotonic() + self.plan.manifest.job.training.deadline
-                waits += 1
+                deadline, waits = deadline or self._deadline(), waits + 1
                 self._wait(attempt, deadline if waits <= MAX_WAITS else 0)
             attempt = replace(attempt, number=next(self._numbers))
             try:
@@ -109,14 +109,22 @@ class Sum:
         if not replace(attempt, absent=declined).can_finish():
             raise DivergedError(f"At {self._sites(declined)}, {TOO_LARGE}.")
         while not attempt.can_finish():
-            missing = attempt.absent.keys() - declined
-            back = self._hider.wait_for(missing, 0) if deadline else set()
-            if not back and (seconds := deadline - time.monotonic()) > 0:
-                self._watcher.notice(f"Waiting up to {seconds:.0f} s for {self._sites(missing)}.")
-                back = self._hider.wait_for(missing, seconds)
-            if not back:
-                raise self._stop(attempt.absent)
+            if not (back := self._await_any(attempt.absent.keys() - declined, deadline)):
+                absent = attempt.absent.items()
+                raise self._stop({node: attempt.excuses.get(node, why) for node, why in absent})
             attempt.absent = {node: why for node, why in attempt.absent.items() if node not in back}
+
+    def _await_any(self, nodes: Collection[int], deadline: float) -> set[int]:
+        """Past the deadline none is back, or a node that is only slow would be asked for ever."""
+        if (seconds := deadline - time.monotonic()) <= 0:
+            return set()
+        if back := self._hider.wait_for(nodes, 0):
+            return back
+        self._watcher.notice(f"Waiting up to {seconds:.0f} s for {self._sites(nodes)}.")
+        return self._hider.wait_for(nodes, seconds)
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self.plan.manifest.job.training.deadline
 
     def _report_declines(self, attempt: Attempt) -> None:
         if declined := {node: why for node, why in attempt.absent.items() if why == TOO_LARGE}:
