@@ -26,7 +26,7 @@ from covey.horizontal.table_nodes import count_scores, prepare
 from covey.horizontal.table_task import TableTask
 from covey.learn import metrics
 from covey.learn.table_model import MODEL_FILE, TableModel
-from covey.runtime.deployment.attendant import Attendant, Part, SupersededError
+from covey.runtime.deployment.attendant import UNREPORTED, Attendant, Part, SupersededError
 from covey.runtime.deployment.enlistment import NO_ROWS
 from covey.runtime.deployment.home import POLICY, Home
 from covey.runtime.deployment.invitation import Invitation
@@ -35,6 +35,8 @@ from covey.runtime.network.dialer import Dialer, Request
 from covey.runtime.policy import Policy, default_policy
 
 FAREWELL_SECONDS = 3.0  # for a last reply to leave before the process does
+RECEIPT_SECONDS = 5.0  # that a site with the model dials on, to tell the coordinator so
+SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class TablePart:
 
 def keep(folder: Path, model: bytes, summary: dict[str, Any], module: Any = None) -> Joined:
     write_atomically(folder / MODEL_FILE, model)
-    write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    write_atomically(folder / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
     return Joined(folder, summary, module)
 
 
@@ -120,10 +122,10 @@ class Attendance:
                 home, self._policy, self._take_up, partial(self.approve, home.name)
             )
             stack.callback(attendant.close)
-            most = self._policy().max_message_mb << 20
-            dialer = Dialer(home, math.inf if stay else wait, most, self._connection)
-            stack.callback(dialer.close)
-            self._note(attendant.status)
+            if not stay and (unreported := home.notes.get(UNREPORTED)):
+                return self._conclude(attendant, bytes.fromhex(unreported))
+            attendant.show(state="waiting")
+            dialer = stack.enter_context(self._dial(math.inf if stay else wait, self._connection))
             while True:
                 request = dialer.next()
                 try:
@@ -134,9 +136,38 @@ class Attendance:
                         raise
                     self.watcher.notice(str(error))
                     continue
-                if joined and not stay:
+                if joined:
                     request.sent.wait(FAREWELL_SECONDS)
-                    return joined
+                    self._report(joined)
+                    if not stay:
+                        return joined
+
+    def _dial(self, patience: float, tell: Callable[[str | None], None]) -> closing[Dialer]:
+        return closing(Dialer(self._home, patience, self._policy().max_message_mb << 20, tell))
+
+    def _conclude(self, attendant: Attendant, run: bytes) -> Joined:
+        """After a crash with the model stored, when the coordinator may be gone for good."""
+        folder = attendant.folder(run)
+        self.watcher.inform(f"The model of this site's last run is already in {folder}.")
+        try:
+            model, summary = (folder / MODEL_FILE).read_bytes(), (folder / SUMMARY).read_bytes()
+            attendant.keep(run, model, json.loads(summary))
+        except (CoveyError, FileNotFoundError):
+            self._home.notes[UNREPORTED] = None  # or it would bar the way to later jobs
+            raise
+        attendant.show(state="finished", run=run.hex())
+        dialling = self._dial(RECEIPT_SECONDS, lambda trouble: None)
+        with dialling as dialer, contextlib.suppress(CoveyError):
+            if (request := dialer.next()).run == run:
+                request.answer(Message("agreed"))
+                request.sent.wait(FAREWELL_SECONDS)
+        self._report(joined := self._done.pop())
+        return joined
+
+    def _report(self, joined: Joined) -> None:
+        with contextlib.suppress(sqlite3.OperationalError):
+            self._home.notes[UNREPORTED] = None
+        self.on_finish(joined)
 
     def _serve(self, attendant: Attendant, request: Request) -> Joined | None:
         """Answers one request, and returns or raises if that ends the run for this site."""
@@ -154,7 +185,7 @@ class Attendance:
             reason = error.public if isinstance(error, UserError) else reason
             request.answer(refusal(reason))
             self._log("failed", reason=reason)
-            self._note({"state": "failed", "reason": reason})
+            attendant.show(state="failed", reason=reason)
             if not isinstance(error, CoveyError):
                 request.sent.wait(FAREWELL_SECONDS)
             raise
@@ -163,16 +194,13 @@ class Attendance:
         if reply.kind == "refused":
             self._log("refused", reason=reply.header["reason"])
         request.answer(reply)
-        self._note(attendant.status)
         ending, attendant.ending = attendant.ending, None
         if ending is None:
             return None
         self._log("ended", state=ending.state, run=request.run.hex())
         if ending.state != "finished":
             raise StoppedError(f"Run {ending.state}. {ending.reason}")
-        joined = self._done.pop() if self._done else Joined()
-        self.on_finish(joined)
-        return joined
+        return self._done.pop() if self._done else Joined()
 
     def _take_up(self, offer: Message, policy: Policy) -> Part:
         own, name = self.holdings, self._home.name
@@ -214,8 +242,3 @@ class Attendance:
             self.watcher.notice(f"{trouble} Trying again.")
         else:
             self.watcher.inform(f"Connected to {self._home.address} as {self._home.name!r}.")
-
-    def _note(self, status: dict[str, Any]) -> None:
-        with contextlib.suppress(sqlite3.OperationalError):
-            if status != self._home.notes.get("status"):
-                self._home.notes["status"] = status

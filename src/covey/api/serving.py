@@ -42,18 +42,16 @@ def serve_job(
         tensors = TensorTask(job, test)
         attached, lead, finish = tensors.describe(), tensors.lead, tensors.finish
 
-    def inputs() -> dict[str, str]:
-        own = {} if job.data else tensors.hash_inputs()
-        return own | {"attached": hashlib.sha256(attached).hexdigest()}
-
+    inputs = {} if job.data else tensors.hash_inputs()
+    inputs["attached"] = hashlib.sha256(attached).hexdigest()
     offer = make_offer(job, attached)
     with (
-        recording(job, out, inputs, True, watcher) as record,
-        Coordinator(federation, out, record, offer, options, watcher) as coordinator,
+        recording(job, out, lambda: inputs, True, watcher) as record,
+        Coordinator(federation, out, record, offer, inputs, options, watcher) as coordinator,
     ):
         sums = coordinator.enlist(job)
         if not record.checkpoint.done:
             lead(sums, record, coordinator)
         run, model = finish(record, len(sums.plan.manifest.names))
-        coordinator.deliver(model, run.summary)
+        coordinator.deliver(model, run.summary, job.training.deadline)
     return run

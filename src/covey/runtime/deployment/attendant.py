@@ -3,6 +3,8 @@
 Everything that it promises is on disk first, so after a crash it carries on from any request.
 """
 
+import contextlib
+import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,7 @@ from covey.runtime.host import Host
 from covey.runtime.policy import Policy
 
 OFFER = "offer.bin"
+UNREPORTED = "unreported"  # the note of a run whose model is stored, until its operator is told
 
 
 class Part(Protocol):
@@ -62,7 +65,7 @@ class Attendant:
         self._computed: tuple[bytes, Contribution] | None = None
         self._check: Callable[[], None] = lambda: None
         self.ending: Ending | None = None
-        self.status: dict[str, Any] = {"state": "waiting"}
+        self._status: dict[str, str | int] = {}
 
     def handle(self, run: bytes, data: memoryview, superseded: Callable[[], bool]) -> Message:
         def check() -> None:
@@ -79,8 +82,21 @@ class Attendant:
             return Message("agreed", {"value": step(run, request)})
         host = self._host(run)
         self._policy().check(self._home.name, host.member.plan.manifest.job)
-        self.status = self.status | {"state": "running", "run": run.hex()}
+        if self._status.get("state") != "running":
+            self.show(state="running", run=run.hex())
         return host.handle(data)
+
+    def show(self, **status: str | int) -> None:
+        """For `covey status`. A full disk is reported by the write that the run depends on."""
+        if status != self._status:
+            self._status = status
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._home.notes["status"] = status
+
+    def keep(self, run: bytes, model: bytes, summary: dict[str, Any]) -> None:
+        require(self._home.notes.get(f"run {run.hex()}"), "it has not approved this run")
+        self._open(run).part.finish(model, summary, self.folder(run))
+        self._home.notes[UNREPORTED] = run.hex()
 
     def folder(self, run: bytes) -> Path:
         return self._home.folder / "runs" / run.hex()
@@ -93,6 +109,7 @@ class Attendant:
     def _offered(self, run: bytes, offer: Message) -> str:
         if not self._home.notes.get(f"run {run.hex()}"):
             self.close()
+            self.show(state="waiting")
             self._run = _Run(run, digest_of(offer), self._take_up(offer, self._policy()))
             write_atomically(self._home.folder / OFFER, offer.encode())
         return commitment(run, self._home.name, self._nonce(run))
@@ -122,19 +139,17 @@ class Attendant:
         require(approved, "it has not approved this run")
         nonces = parsed(Nonces, request.header).nonces
         require(len(nonces) == len(approved["roster"]["names"]), "a nonce is missing")
-        manifest = Roster(**approved["roster"]).manifest(self._open(run).part.job, run, nonces)
+        manifest = Roster(**approved["roster"]).manifest(self._unchanged(run).part.job, run, nonces)
         self._home.notes[f"run {run.hex()}"] = approved | {"nonces": nonces}
         return manifest.digest.hex()
 
     def _end(self, run: bytes, request: Message) -> None:
         ending = parsed(Ending, request.header)
         if "model" in request.arrays:
-            require(self._home.notes.get(f"run {run.hex()}"), "it has not approved this run")
-            model = request.array("model", "|u1", -1).tobytes()
-            self._open(run).part.finish(model, ending.summary, self.folder(run))
+            self.keep(run, request.array("model", "|u1", -1).tobytes(), ending.summary)
         self.close()
         self.ending = ending
-        self.status = {"state": ending.state, "reason": ending.reason, "run": run.hex()}
+        self.show(state=ending.state, reason=ending.reason, run=run.hex())
 
     def _open(self, run: bytes) -> _Run:
         """The run in hand or, after a restart, the one on disk."""
@@ -144,22 +159,27 @@ class Attendant:
             path = (self.folder(run) if approved else self._home.folder) / OFFER
             require(path.exists(), "it was never offered this run")
             offer = decode(path.read_bytes())
-            part = self._take_up(offer, self._policy())
-            if approved and approved["data"] != part.data_digest:
-                raise UserError(
-                    "This site's data has changed since the run began, and two totals would give "
-                    "away the change. Restore the data, or ask for a new run.",
-                    public="its data changed during the run",
-                )
-            self._run = _Run(run, digest_of(offer), part)
+            self._run = _Run(run, digest_of(offer), self._take_up(offer, self._policy()))
         return self._run
+
+    def _unchanged(self, run: bytes) -> _Run:
+        """An approved run, for adding to its sums. Receiving its model needs no such check."""
+        current = self._open(run)
+        if self._home.notes.get(f"run {run.hex()}")["data"] != current.part.data_digest:
+            self.close()  # so that the data is read again, once it is restored
+            raise UserError(
+                "This site's data has changed since the run began, and two totals would give "
+                "away the change. Restore the data, or ask for a new run.",
+                public="its data changed during the run",
+            )
+        return current
 
     def _host(self, run: bytes) -> Host:
         if self._run and self._run.id == run and self._run.host:
             return self._run.host
         home, approved = self._home, self._home.notes.get(f"run {run.hex()}", {})
         require("nonces" in approved, "it has not approved this run")
-        current = self._open(run)
+        current = self._unchanged(run)
         manifest = Roster(**approved["roster"]).manifest(current.part.job, run, approved["nonces"])
         node = manifest.names.index(home.name)
         follower = current.part.follower(manifest.names, node)
@@ -167,7 +187,7 @@ class Attendant:
         def contribute(query: Query, shared_key: bytes | None) -> Contribution:
             if not self._computed or self._computed[0] != query.digest:  # a retry trains once
                 self._computed, block = None, Block([node], shared_key, self._check)
-                self.status = self.status | {"round": query.round}
+                self.show(state="running", run=run.hex(), round=query.round)
                 follower.blocks(query, block)
                 self._computed = query.digest, follower.contribute(query, block)
             return self._computed[1]

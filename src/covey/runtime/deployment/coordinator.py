@@ -5,15 +5,16 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
+from covey.aggregate.attempt import SILENT, reason_in
 from covey.aggregate.plan import Plan
 from covey.aggregate.sum import Sum
 from covey.aggregate.ways import OverLink
@@ -25,7 +26,7 @@ from covey.core.link import SMALL
 from covey.core.task import Watcher
 from covey.core.wire import Message
 from covey.runtime.deployment.enlistment import DeclinedError, Ending, Enlistment, digest_of
-from covey.runtime.deployment.federation import Federation
+from covey.runtime.deployment.federation import Federation, Party
 from covey.runtime.deployment.home import STATE
 from covey.runtime.deployment.state import Log, Notes
 from covey.runtime.network.frames import RUN_BYTES
@@ -34,6 +35,7 @@ from covey.runtime.run_folder import COORDINATOR, Record
 
 UPKEEP_SECONDS = 1.0  # how soon a revocation takes hold, and `covey status` shows a change
 DELIVERY_SECONDS = 20.0  # that a finished run waits for an absent site to fetch the model
+RETURN_SECONDS = 5.0  # that a resumed run gives its sites to redial, so as to leave none out
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,39 @@ class NetworkLink:
     board: Switchboard
     names: Sequence[str]
     deadline: float  # seconds, for each step
+    on_loss: Callable[[list[str], str], None]  # hears who has dropped out, and why
+    _lost: dict[str, str] = field(default_factory=dict)
 
     def exchange(
         self, requests: Mapping[int, Message], most: int = SMALL
     ) -> Iterator[tuple[int, Message]]:
         nodes = {self.names[node]: node for node in requests}
         by_name = {name: requests[node] for name, node in nodes.items()}
+        reasons = dict.fromkeys(nodes, SILENT)
         for name, reply in self.board.exchange(by_name, self.deadline, most):
+            if reply.kind == "refused":
+                reasons[name] = reason_in(reply)
+            else:
+                del reasons[name]
             yield nodes[name], reply
+        self._report(nodes, reasons)
 
     def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
         back = self.board.wait_for([self.names[node] for node in nodes], seconds)
         return {node for node in nodes if self.names[node] in back}
+
+    def _report(self, asked: Collection[str], reasons: dict[str, str]) -> None:
+        """Once for each absence, and again if a site that was silent gives a reason."""
+        news = {name: why for name, why in reasons.items() if self._is_news(name, why)}
+        for name in asked:
+            if name not in reasons:
+                self._lost.pop(name, None)
+        self._lost.update(news)
+        for reason in dict.fromkeys(news.values()):
+            self.on_loss([name for name in news if news[name] == reason], reason)
+
+    def _is_news(self, name: str, reason: str) -> bool:
+        return name not in self._lost or reason not in (SILENT, self._lost[name])
 
 
 class Coordinator(Watcher):
@@ -71,13 +94,16 @@ class Coordinator(Watcher):
         out: Path,
         record: Record,
         offer: Message,
+        inputs: dict[str, str],
         options: Options,
         watcher: Watcher,
     ) -> None:
+        """`inputs` hashes what else shapes the run, such as its initial weights."""
         self._folder, self._out, self._record, self._offer = folder, out, record, offer
-        self._options, self._watcher = options, watcher
+        self._inputs, self._options, self._watcher = inputs, options, watcher
         self._status: dict[str, Any] = {"state": "waiting", "out": str(out.resolve())}
         self._status["round"] = record.checkpoint.round
+        self._failure: Exception | None = None  # of an enrolment, which runs on another thread
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -88,7 +114,7 @@ class Coordinator(Watcher):
             self._log = stack.enter_context(closing(Log(self._folder)))
             self._run = self._recall_run()
             allow_many_files()
-            door = self._federation.door(self._options.bind)
+            door = replace(self._federation.door(self._options.bind), certify=self._certify)
             board = Switchboard(door, self._run, self._out, self._record.traffic, self._log)
             self._board = stack.enter_context(closing(board))
             self._log("listening", address=" ".join(door.addresses), run=self._run.hex())
@@ -100,12 +126,14 @@ class Coordinator(Watcher):
     def enlist(self, job: Job) -> Sum:
         options = self._options
         enlistment = Enlistment(
-            self._board, self._federation, self._notes, self, options.wait, options.quorum
+            self._board, self._parties, self._notes, self, options.wait, options.quorum
         )
         manifest = enlistment.agree(job, self._run, self._offer, Plan)
+        if not self._record.checkpoint.done:
+            self._muster(manifest.names)
         self._status |= {"state": "running", "sites": len(manifest.names)}
         self._log("started", sites=len(manifest.names), round=self._record.checkpoint.round)
-        link = NetworkLink(self._board, manifest.names, job.training.deadline)
+        link = NetworkLink(self._board, manifest.names, job.training.deadline, self._lose)
         return Sum(Plan(manifest), OverLink(link, manifest), self, self._notes)
 
     def notice(self, text: str) -> None:
@@ -119,24 +147,29 @@ class Coordinator(Watcher):
         self._log("round", round=line["round"], nodes=line["nodes"], seconds=line["seconds"])
         self._watcher.round(line, most)
 
-    def deliver(self, model: bytes, summary: dict[str, Any]) -> None:
+    def deliver(self, model: bytes, summary: dict[str, Any], deadline: float) -> None:
         """Gives the roster's sites the model. Run again, it serves those that it missed."""
         self._status["state"] = "finished"
         ending = Ending(state="finished", summary=summary).model_dump()
         message = Message("end", ending, {"model": np.frombuffer(model, np.uint8)})
-        roster, ends = self._notes.get("roster")["names"], time.monotonic() + DELIVERY_SECONDS
-        owed = [name for name in roster if name not in self._notes.get("delivered", [])]
+        roster, delivered = self._notes.get("roster")["names"], self._notes.get("delivered", [])
+        owed = [name for name in roster if name not in delivered]
+        ends = time.monotonic() + DELIVERY_SECONDS
         while owed and (ready := self._board.wait_for(owed, ends - time.monotonic())):
-            replies = self._board.exchange(dict.fromkeys(ready, message), self._options.wait, SMALL)
+            replies = self._board.exchange(dict.fromkeys(ready, message), deadline, SMALL)
             took = {name for name, reply in replies if reply.kind == "agreed"}
             owed = [name for name in owed if name not in took]
             self._notes["delivered"] = [name for name in roster if name not in owed]
-            if time.monotonic() > ends:
+            if took:  # a large model may have used up the others' time
+                ends = time.monotonic() + DELIVERY_SECONDS
+            elif time.monotonic() > ends:
                 break
-            time.sleep(0 if took else UPKEEP_SECONDS)  # a site that cannot store it would spin
+            else:
+                time.sleep(UPKEEP_SECONDS)  # a site that cannot store it would spin
         if owed:
             self.notice(
-                f"{listing(owed)} did not get the model. Run this again when they are back."
+                f"{listing(owed)} did not confirm getting the model. "
+                "If they lack it, run this again when they are back."
             )
         self._tell(self._board.connected() - set(roster), Ending(state="finished"))
 
@@ -144,29 +177,56 @@ class Coordinator(Watcher):
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         with self._stack:
-            if error is not None:
+            # A finished run stays so, and a site that is owed the model keeps waiting for it.
+            if error is not None and self._status["state"] != "finished":
                 ending = _ending(error)
                 self._status |= ending.model_dump(exclude={"summary"})
                 roster = self._notes.get("roster", {"names": []})["names"]
                 self._tell({*roster, *self._board.connected()}, ending)
-                if (
-                    isinstance(error, UserError | DeclinedError)
-                    and not self._record.checkpoint.round
-                ):
+                if isinstance(error, UserError | DeclinedError) and not self._record.history:
                     self._notes.clear()  # the job or the data must change, so start afresh
             self._log("ended", state=self._status["state"])
+
+    def _certify(self, caller: str, petition: Message) -> Message:
+        try:
+            return self._federation.certify(caller, petition)
+        except sqlite3.OperationalError as error:
+            self._failure = error
+            raise
+
+    def _parties(self) -> list[Party]:
+        """With a full disk no site can enrol, so waiting for them would be in vain."""
+        if self._failure:
+            raise self._failure
+        return self._federation.parties()
+
+    def _muster(self, roster: Sequence[str]) -> None:
+        members = {party.name for party in self._federation.parties() if party.state == "enrolled"}
+        if gone := [name for name in roster if name not in members]:
+            self.notice(
+                f"This run began with {listing(gone)}, no longer in the federation. If it cannot "
+                "go on without them, start a new run in another folder."
+            )
+        away, ends = members.intersection(roster), time.monotonic() + RETURN_SECONDS
+        while away and (back := self._board.wait_for(away, ends - time.monotonic())):
+            away -= back
+
+    def _lose(self, names: list[str], reason: str) -> None:
+        self._log("dropped", sites=listing(names), reason=reason)
+        self.notice(f"Site{'s' * (len(names) > 1)} {listing(names)} dropped out: {reason}.")
 
     def _tell(self, names: Collection[str], ending: Ending) -> None:
         request = Message("end", ending.model_dump())
         list(self._board.exchange(dict.fromkeys(names, request), 2 * GRACE, SMALL))
 
     def _recall_run(self) -> bytes:
-        offer = digest_of(self._offer)
-        if self._notes.get("run", {}).get("offer") != offer:
+        """Sites hold a round to the model that it began with, so other inputs need a new run."""
+        job = {"offer": digest_of(self._offer), "inputs": self._inputs}
+        if self._notes.get("run", {}).get("job") != job:
             if self._record.checkpoint.round:
                 raise UserError(f"{self._out} holds a run of a different job. Choose a new folder.")
             self._notes.clear()
-            self._notes["run"] = {"offer": offer, "id": os.urandom(RUN_BYTES).hex()}
+            self._notes["run"] = {"job": job, "id": os.urandom(RUN_BYTES).hex()}
         self._status["run"] = self._notes.get("run")["id"]
         return bytes.fromhex(self._status["run"])
 

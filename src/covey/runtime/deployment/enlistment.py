@@ -26,7 +26,7 @@ from covey.core.task import Watcher
 from covey.core.wire import Message, parsed
 from covey.crypto.keys import digest
 from covey.data.text import site_order
-from covey.runtime.deployment.federation import Federation
+from covey.runtime.deployment.federation import Party
 from covey.runtime.deployment.invitation import NAME
 from covey.runtime.deployment.state import Notes
 from covey.runtime.network.switchboard import Switchboard
@@ -80,7 +80,7 @@ def digest_of(offer: Message) -> str:
 @dataclass(frozen=True)
 class Enlistment:
     board: Switchboard
-    federation: Federation
+    parties: Callable[[], list[Party]]
     notes: Notes  # each step is kept, so a restarted coordinator asks for the same roster
     watcher: Watcher
     seconds: float  # to wait for sites at each step
@@ -95,7 +95,7 @@ class Enlistment:
             check(Manifest(job, tuple(expected), b""))
             commitments = self._gather(offer, self._invited, self.quorum)
             names = sorted(commitments, key=site_order)
-            keys = {party.name: party.identity or b"" for party in self.federation.parties()}
+            keys = {party.name: party.identity or b"" for party in self.parties()}
             roster = Roster(
                 offer=digest_of(offer),
                 names=names,
@@ -117,7 +117,7 @@ class Enlistment:
         return roster.manifest(job, run, self.notes.get("nonces"))
 
     def _invited(self) -> list[str]:
-        parties = self.federation.parties()
+        parties = self.parties()
         return [p.name for p in parties if p.role == "site" and p.state in ("invited", "enrolled")]
 
     def _gather(
@@ -126,16 +126,23 @@ class Enlistment:
         """Each site's value. Silence is never taken for consent."""
         values: dict[str, str] = {}
         declined: dict[str, str] = {}
+        asked: set[str] = set()
         ends, told = time.monotonic() + self.seconds, None
         while missing := [n for n in expected() if n not in values and n not in declined]:
-            if (left := ends - time.monotonic()) <= 0:
-                declined |= dict.fromkeys(missing, f"it did not answer within {self.seconds:g} s")
+            if revoked := set(missing) - set(self._invited()):
+                declined |= dict.fromkeys(revoked, "it is no longer a member")
                 break
             absent = [name for name in missing if name not in self.board.connected()]
             if absent and not told:
                 self.watcher.inform(told := f"Waiting for {listing(absent)} to join.")
-            ready = self.board.wait_for(missing, min(left, RECHECK_SECONDS))
-            for name, reply in self.board.exchange(dict.fromkeys(ready, request), left, SMALL):
+            ready = self.board.wait_for(missing, min(ends - time.monotonic(), RECHECK_SECONDS))
+            # Sites that joined while a silent one used up the time still get their turn.
+            if time.monotonic() >= ends and not (ready := ready - asked):
+                declined |= dict.fromkeys(missing, f"it did not answer within {self.seconds:g} s")
+                break
+            asked |= ready
+            requests = dict.fromkeys(ready, request)
+            for name, reply in self.board.exchange(requests, self.seconds, SMALL):
                 try:
                     require(reply.kind == "agreed", str(reply.header.get("reason"))[:500])
                     values[name] = parsed(Value, reply.header).value
