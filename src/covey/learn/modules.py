@@ -48,6 +48,7 @@ def check_module(module: nn.Module) -> nn.Module:
     return module
 
 
+@torch.enable_grad()  # or a scripted module's copy would be frozen
 def clone(module: nn.Module) -> nn.Module:
     """A deep copy, even of a module that keeps a computed tensor, as `weight_norm` does."""
     held = (value for layer in module.modules() for value in vars(layer).values())
