@@ -10,6 +10,7 @@ from datetime import timedelta
 import grpc
 import numpy as np
 import pytest
+import torch
 from federating import (
     PATIENCE,
     RUN,
@@ -21,15 +22,17 @@ from federating import (
     enrol,
     free_port,
     in_background,
+    sites_taking_turns,
     until,
 )
-from support import hospitals, table_job
+from support import assert_same_weights, hospitals, table_job, tensor_nodes
 
 import covey
 from covey.core.errors import ProtocolError, StoppedError, UserError
 from covey.core.wire import PREFIX, VERSION, Message, decode
 from covey.crypto.certificates import Authority, TlsKey
 from covey.runtime.deployment import federation
+from covey.runtime.deployment.coordinator import NetworkLink
 from covey.runtime.deployment.home import Home
 from covey.runtime.network import dialer, frames, switchboard
 from covey.runtime.network.diagnosis import diagnose
@@ -117,6 +120,25 @@ def test_a_request_over_the_sites_limit_is_declined_and_both_ends_hear_why(bench
     assert "max_message_mb" in reply.header["reason"]
     with pytest.raises(UserError, match=r"3,145,\d+ bytes.*raise max_message_mb"):
         member.next()
+
+
+def test_a_model_of_many_chunks_trains_up_to_the_stated_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "CHUNK", 1 << 15)
+    monkeypatch.setattr(switchboard, "GRACE", 0.1)
+    net, nodes = torch.nn.Linear(600, 500), tensor_nodes([8] * 3, (600,))  # 1.2 MB
+    job = covey.Job(model=net, training={"rounds": 1})
+    consortium = Consortium(tmp_path, dict(zip("012", nodes, strict=True)), "max_message_mb = 2")
+    with sites_taking_turns():
+        run, _ = consortium.run(job, model=net)
+        assert_same_weights(run.model, covey.simulate(job, nodes).model, 1e-5)
+
+        monkeypatch.setattr(NetworkLink, "wait_for", lambda *_: set())
+        consortium.set_policy("2", "max_message_mb = 1")
+        served = consortium.serve(job, out=tmp_path / "again")
+        joins = [consortium.join(name, model=net) for name in consortium.data]
+        *others, own = (party.exception(PATIENCE) for party in (served, *joins))
+    assert_says(own, UserError, "raise max_message_mb")
+    assert all("'2': the message is over max_message_mb" in str(error) for error in others)
 
 
 def test_training_outlasts_a_proxys_idle_timeout(closed, monkeypatch):
