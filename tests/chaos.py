@@ -383,6 +383,7 @@ def _join_module(invitation, home, number):
 
 
 def _live(command, point, patient, pipe):
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     hooks = _Hooks(point, pipe)
     sys.stdout = sys.stderr = hooks  # a pipe, since a full disk must not silence it
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
@@ -395,6 +396,11 @@ def _live(command, point, patient, pipe):
         sys.exit(f"Error: {error}")
     except Exception:
         sys.exit(traceback.format_exc())
+
+
+def _die_with_parent():
+    multiprocessing.parent_process().join()
+    os._exit(1)
 
 
 def _set_waits(patient):
