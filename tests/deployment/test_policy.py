@@ -380,7 +380,6 @@ def spoilt_models():
     yield from (model_file(good, weights) for weights in spoilt_arrays(WEIGHTS))
 
 
-@pytest.mark.xfail(reason="a model file is used before it is fully checked")
 def test_a_malformed_model_is_refused_at_the_start_and_at_the_end(site):
     job = covey.Job(data=DATA)
     for model in spoilt_models():
@@ -391,7 +390,6 @@ def test_a_malformed_model_is_refused_at_the_start_and_at_the_end(site):
         site.send(ending(model))
 
 
-@pytest.mark.xfail(reason="`seal` lets libsodium's error through")
 def test_a_roster_with_a_key_that_cannot_be_sealed_to_is_refused(site):
     roster = site.roster(make_offer(covey.Job(data=DATA), b""))
     roster.header["identities"][1] = "00" * 32
@@ -400,7 +398,6 @@ def test_a_roster_with_a_key_that_cannot_be_sealed_to_is_refused(site):
         assert site.send(Message("deal key")).kind == "refused"
 
 
-@pytest.mark.xfail(reason="`load_state` lets safetensors' error through")
 def test_a_site_on_tensors_refuses_malformed_weights(tmp_path):
     net = torch.nn.Linear(6, 3)
     with Bench(tmp_path) as bench:

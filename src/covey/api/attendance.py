@@ -22,6 +22,7 @@ from covey.core.job import Job
 from covey.core.task import Follower, Watcher
 from covey.core.wire import Message, refusal
 from covey.data.sites import load_site
+from covey.data.text import column_key
 from covey.horizontal.table_nodes import count_scores, prepare
 from covey.horizontal.table_task import TableTask
 from covey.learn import metrics
@@ -80,6 +81,8 @@ class TablePart:
         trained = TableModel.parse(model)
         if trained.kind != self.job.kind:  # or it could name code that the policy never allowed
             raise ProtocolError("the model is not of the job's kind")
+        if column_key(trained.schema.target.name) != column_key(self.job.table.target):
+            raise ProtocolError("the model is not of the job's target")
         rows = prepare(self._site, self.job.table, trained.schema, np.float64)
         x, y = rows.held_out if len(rows.held_out.y) else rows.training
         scores = {}

@@ -35,4 +35,7 @@ def verify(public: bytes, statement: bytes, signature: bytes) -> None:
 
 def seal(public: bytes, message: bytes) -> bytes:
     """Hides `message` from all but the holder of `public`. It says nothing of the sender."""
-    return bytes(SealedBox(VerifyKey(public).to_curve25519_public_key()).encrypt(message))
+    try:
+        return bytes(SealedBox(VerifyKey(public).to_curve25519_public_key()).encrypt(message))
+    except CryptoError:
+        raise ProtocolError("a key on the roster is malformed") from None

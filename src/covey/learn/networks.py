@@ -84,6 +84,8 @@ def restore(module: nn.Module, model: TableModel) -> None:
 def load_state(module: nn.Module, saved: bytes, strict: bool = True) -> None:
     try:
         module.load_state_dict(safetensors.torch.load(saved), strict)
+    except safetensors.SafetensorError:
+        raise UserError("The saved model is damaged. Copy it again.") from None
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise UserError(f"The saved model has other layers: {cause} Use the same model.") from None

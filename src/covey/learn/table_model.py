@@ -23,6 +23,7 @@ from covey.learn.metrics import log_probabilities
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
 CHUNK = 1 << 22  # values of the input matrix that are built at a time
+LAYER = {(2, True), (1, False)}  # each tensor's axes, and whether it is a weight
 
 Forward = Callable[[Arrays, Array], Array]  # weights, x → outputs
 
@@ -62,11 +63,16 @@ def _describe(saved: bytes, source: str) -> dict[str, Any]:
         # The library gives the metadata only of a file; this is its documented layout.
         header = json.loads(saved[8 : 8 + int.from_bytes(saved[:8], "little")])
         described = dict(json.loads(header["__metadata__"]["covey"]))
+        newer = described["format"] > FORMAT
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
-        raise UserError(f"{source} is damaged, or not a Covey model. Copy it again.") from None
-    if described["format"] > FORMAT:
+        raise _damaged(source) from None
+    if newer:
         raise UserError(f"{source} was written by a newer Covey. Upgrade to open it.")
     return described
+
+
+def _damaged(source: str) -> UserError:
+    return UserError(f"{source} is damaged, or not a Covey model. Copy it again.")
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,24 @@ class TableModel:
     @classmethod
     def parse(cls, saved: bytes, source: str = "The coordinator's model") -> Self:
         described = _describe(saved, source)
-        if not described["schema"]:
+        if not described.get("schema"):
             raise UserError(f"{source} was trained on tensors, so it cannot read a table.")
-        return cls(described["kind"], Schema.model_validate(described["schema"]), saved)
+        try:
+            model = cls(str(described["kind"]), Schema.model_validate(described["schema"]), saved)
+            whole = model.kind not in BUILT_IN_MODELS or model._layers_fit()
+        except (KeyError, ValueError):
+            whole = False
+        if not whole:
+            raise _damaged(source)
+        return model
+
+    def _layers_fit(self) -> bool:
+        """Whether a built-in model's layers lead from the schema's inputs to its target."""
+        weights, classes = safetensors.numpy.load(self.saved), len(self.schema.target.classes)
+        if {(a.ndim, name.endswith("weight")) for name, a in weights.items()} != LAYER:
+            return False
+        outputs = dense_forward(weights, np.zeros((0, len(self.schema.inputs)))).shape[1]
+        return outputs == classes or (outputs == 1 and classes <= 2)
 
     def forward(self, module: Any = None) -> Callable[[Array], Array]:
         """From inputs to outputs. `module` stands in for a model that was a Python object."""

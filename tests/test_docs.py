@@ -1,0 +1,41 @@
+"""The manual's examples run, and it names every setting."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from covey.core.job import Job
+from covey.core.job_file import KEYS
+from covey.runtime.policy import Policy
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def test_the_python_example_learns():
+    names = {}
+    exec(blocks(ROOT / "docs" / "python.md", "python")[0], names)
+    assert names["run"].history[-1]["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "toml")])
+def test_each_settings_file_is_valid(text):
+    settings = tomllib.loads(text)
+    assert (Policy if "format" in settings else Job).model_validate(settings).model_fields_set
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "jobs.md").read_text("utf-8")
+    assert [key for key in KEYS if f"`{key.partition('.')[2]}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([\w/]+\.md)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
