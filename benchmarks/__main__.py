@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import command, masking, memory, mnist, network, simulation, small_models
+from benchmarks import command, faults, masking, memory, mnist, network, simulation, small_models
 
 BENCHMARKS = {
     "meters": simulation.meters,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "mnist": mnist.run,
     "network": network.run,
     "fleet": network.fleet,
+    "faults": faults.run,
 }
 
 if __name__ == "__main__":

@@ -32,11 +32,11 @@ from covey.core.errors import ProtocolError, StoppedError, UserError
 from covey.core.wire import PREFIX, VERSION, Message, decode
 from covey.crypto.certificates import Authority, TlsKey
 from covey.runtime.deployment import federation
-from covey.runtime.deployment.coordinator import NetworkLink
 from covey.runtime.deployment.home import Home
 from covey.runtime.network import dialer, frames, switchboard
 from covey.runtime.network.diagnosis import diagnose
 from covey.runtime.network.dialer import Credentials
+from covey.runtime.network.link import NetworkLink
 
 PING = Message("ping")
 DAY = timedelta(days=1)

@@ -30,10 +30,10 @@ from covey.data.sites import load_site
 from covey.horizontal.table_nodes import TableNodes
 from covey.horizontal.table_task import TableTask
 from covey.report.consent import seek_consent
-from covey.runtime.deployment.coordinator import NetworkLink
 from covey.runtime.deployment.enlistment import commitment, digest_of
 from covey.runtime.host import Host
 from covey.runtime.network import switchboard
+from covey.runtime.network.link import NetworkLink
 from covey.runtime.network.switchboard import Switchboard
 from covey.runtime.policy import Policy, default_policy
 
@@ -66,6 +66,7 @@ def test_the_policy_that_is_written_is_the_default(tmp_path):
         ({"privacy": {"aggregation": "plain"}}, "add it to aggregations"),
         ({"privacy": {"min_nodes": 2}}, "set min_nodes = 2"),
         ({"privacy": {"pairs": False}}, "set pairs = false"),
+        ({"training": {"weights": {"a": 1.0, "b": 1e-30}}}, "raise weight_ratio"),
         ({"model": {"kind": "mlp", "hidden": [16384] * 64}}, "raise max_message_mb"),
     ],
 )
@@ -137,7 +138,7 @@ def test_the_operator_sees_fingerprints_and_who_learns_what(
     plan, monkeypatch, capsys, typed, agrees
 ):
     monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
-    assert seek_consent("b", plan, False, Hooked()) == agrees
+    assert seek_consent("b", plan, "", False, Hooked()) == agrees
     shown = capsys.readouterr().out
     assert all(fingerprint(key) in shown for key in plan.manifest.public_keys)
     assert all(words in shown for words in ("b (this site)", "only totals", "Take part? [y/N]"))
@@ -153,7 +154,7 @@ def closed_input():
 def test_no_terminal_declines(plan, monkeypatch, stdin):
     monkeypatch.setattr(sys, "stdin", stdin)
     heard = Hooked()
-    assert not seek_consent("b", plan, False, heard)
+    assert not seek_consent("b", plan, "", False, heard)
     assert "pass --yes" in heard
 
 
@@ -268,7 +269,7 @@ class Scripted:
 
     def new_run(self):
         self.run += 1
-        self.bench.board._run = self.run.to_bytes(16)
+        self.bench.board.run = self.run.to_bytes(16)
 
     def roster(self, offer):
         """Offers a new run, and gives a roster for it with two more sites."""
@@ -306,6 +307,51 @@ def test_a_factory_that_is_not_allowed_is_never_imported(site, tmp_path, monkeyp
     site.send(site.start(make_offer(job, b"")))
     assert site.send(ending(model)).kind == "refused"
     assert "uninvited" not in sys.modules
+
+
+def test_no_data_is_read_before_the_operator_approves(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("covey.api.parts.load_site", lambda *_: pytest.fail("it was read"))
+    assert site.send(make_offer(covey.Job(data={"target": "guessed"}), b"")).kind == "agreed"
+
+
+def test_the_operator_is_shown_a_model_that_comes_with_the_job(site):
+    model = model_file({"format": 1, "kind": "linear", "schema": SCHEMA})
+    site.start(make_offer(covey.Job(data=DATA), model))
+    assert "and the inputs ['age']" in site.heard
+
+
+def test_a_policy_can_pin_peers_and_targets(site, tmp_path):
+    offer, policy = make_offer(covey.Job(data=DATA), b""), tmp_path / "a" / "policy.toml"
+    roster = site.roster(offer)
+    b, c = (fingerprint(bytes.fromhex(key)) for key in roster.header["identities"][1:])
+    policy.write_text(f'peers = ["{b}"]')
+    assert site.send(roster).header["reason"] == "its policy does not allow site 'c'"
+    policy.write_text(f'peers = ["{b}", "{c.upper()}"]\ntargets = ["Sick"]')
+    assert site.send(roster).kind == "agreed"
+    site.new_run()
+    assert (
+        "data.target"
+        in site.send(make_offer(covey.Job(data={"target": "age"}), b"")).header["reason"]
+    )
+
+
+def test_approval_ends_with_the_run(site):
+    described = {"format": 1, "kind": "linear", "schema": SCHEMA}
+    site.send(site.start(make_offer(covey.Job(data=DATA), b"")))
+    assert site.send(Message("deal key")).kind == "copies"
+    assert site.send(ending(model_file(described))).kind == "agreed"
+    assert site.send(Message("deal key")).header["reason"] == "this run has finished"
+    other = model_file(described, WEIGHTS | {"bias": np.ones(1)})
+    assert "another model" in site.send(ending(other)).header["reason"]
+
+
+def test_a_site_with_no_rows_is_left_out_before_pairs_form(tmp_path):
+    tables, heard = hospitals(4), Hooked()
+    consortium = Consortium(tmp_path, tables | {"h2": tables["h2"].clear()})
+    served = consortium.serve(covey.Job(data=DATA), watcher=heard)
+    assert [bool(e) for e in errors(*map(consortium.join, tables))] == [False, False, True, False]
+    assert served.result(PATIENCE).summary["sites"] == 3
+    assert "without 'h2': it has no labelled rows" in heard
 
 
 JUNK = [None, True, -1, 0, 1 << 62, 10**400, 0.5, float("nan"), "", "x", [], [[]], ["x"], {}]

@@ -37,12 +37,11 @@ def ask(sums, name, header, round=0, **arrays):
 @pytest.mark.parametrize(
     ("name", "header", "why"),
     [
-        ("rows", {"classes": ["kuru"]}, "no tally showed"),
         ("means", {"columns": ["own"], "kinds": ["number"]}, "no tally showed"),
         ("means", {"columns": ["age", "AGE"], "kinds": ["number"] * 2}, "twice"),
         ("means", {"columns": ["age"]}, "malformed"),
         ("categories", {"columns": ["tier"], "width": 8}, "already settles"),
-        ("rows", {"classes": 7}, "malformed"),
+        ("rows", {"columns": 7}, "malformed"),
         ("everything", {}, "not one of this task's"),
     ],
 )
@@ -66,6 +65,15 @@ def test_a_schema_with_a_guess_in_it_is_refused(agreed, feature, why):
     schema["table"]["features"] = [feature]
     with pytest.raises(covey.StoppedError, match=why):
         ask(sums, "gram", {"agreed": schema}, point=np.zeros((1, 2)))
+
+
+def test_a_guessed_class_is_refused(tmp_path):
+    job = table_job(tmp_path, tables := hospitals())
+    nodes = TableTask(job, Heard()).follower(list(tables), dict(enumerate(covey.check(job).sites)))
+    with summing(nodes, 4, full_protocol=True) as sums:
+        sums.share_key()
+        with pytest.raises(covey.StoppedError, match="no tally showed"):
+            ask(sums, "rows", {"classes": ["kuru"]})
 
 
 def test_a_site_keeps_to_one_schema(agreed):
@@ -92,3 +100,9 @@ def test_weights_of_another_shape_are_refused_before_any_row_is_read(agreed):
     sums, schema = agreed
     with pytest.raises(covey.StoppedError, match="not this model's"):
         ask(sums, "evaluate", {"agreed": schema}, weight=np.zeros((1, 7)), bias=np.zeros((24, 1)))
+
+
+def test_a_site_keeps_to_one_list_of_classes(agreed):
+    sums, schema = agreed
+    with pytest.raises(covey.StoppedError, match="schema has changed"):
+        ask(sums, "rows", {"classes": [], "proofs": schema["proofs"]})

@@ -183,7 +183,7 @@ def test_a_padding_token_that_the_trial_never_saw_is_still_not_trained():
     assert_equals_plain_loop(model, functional.cross_entropy, nodes, *result)
 
 
-@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:The .grad attribute")
 @pytest.mark.parametrize("wrap", [torch.jit.script, nn.utils.weight_norm])
 def test_scripted_and_reparametrised_modules_train_even_under_no_grad(wrap):
     nodes = tensor_nodes(SIZES)

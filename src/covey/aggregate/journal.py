@@ -8,13 +8,14 @@ from covey.aggregate.sum import MAX_SCALES
 from covey.core.errors import require
 from covey.core.files import open_database
 from covey.core.task import Query
+from covey.crypto.keys import digest
 
 FORMAT = 1
 TABLES = """
     CREATE TABLE IF NOT EXISTS attempts (manifest BLOB PRIMARY KEY, latest INTEGER);
     CREATE TABLE IF NOT EXISTS keys (manifest BLOB PRIMARY KEY, key BLOB);
-    CREATE TABLE IF NOT EXISTS trained (
-        manifest BLOB, round INTEGER, query BLOB, PRIMARY KEY (manifest, round)
+    CREATE TABLE IF NOT EXISTS pinned (
+        manifest BLOB, name TEXT, digest BLOB, PRIMARY KEY (manifest, name)
     );
     CREATE TABLE IF NOT EXISTS published (
         manifest BLOB, name TEXT, round INTEGER, version BLOB, counted TEXT,
@@ -49,12 +50,11 @@ class Journal:
                 (self._manifest, attempt),
             ).rowcount
             require(fresh, "the attempt number was used before")
+            for name, value in query.premises.items():
+                same = self._pin(name, digest(json.dumps(value).encode()))
+                require(same, "the schema has changed")
             if query.sampled:
-                same = self._db.execute(
-                    "INSERT INTO trained VALUES (?1, ?2, ?3) "
-                    "ON CONFLICT (manifest, round) DO UPDATE SET query = ?3 WHERE query = ?3",
-                    (self._manifest, query.round, query.digest),
-                ).rowcount
+                same = self._pin(f"round {query.round}", query.digest)
                 require(same, "this round began with another model")
 
     def check(self, query: Query, version: bytes, counted: Collection[int]) -> None:
@@ -75,6 +75,14 @@ class Journal:
                 "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?, ?)",
                 (self._manifest, query.name, query.round, version, _text(counted)),
             )
+
+    def _pin(self, name: str, value: bytes) -> int:
+        """Zero if the name is already pinned to another value."""
+        return self._db.execute(
+            "INSERT INTO pinned VALUES (?1, ?2, ?3) "
+            "ON CONFLICT (manifest, name) DO UPDATE SET digest = ?3 WHERE digest = ?3",
+            (self._manifest, name, value),
+        ).rowcount
 
     def close(self) -> None:
         self._db.close()

@@ -17,7 +17,7 @@ from covey.report.logs import LogWatcher
 if TYPE_CHECKING:
     import polars as pl
 
-    from covey.api.attendance import Joined
+    from covey.api.parts import Joined
 
 __all__ = ["Checked", "Run", "check", "join", "predict", "serve", "simulate"]
 

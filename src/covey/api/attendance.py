@@ -1,34 +1,25 @@
 """A member's side of deployed jobs: its data, its operator, and the loop that answers requests."""
 
 import contextlib
-import hashlib
 import json
 import math
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from covey.aggregate.plan import Plan
 from covey.api.offer import read_offer
+from covey.api.parts import SUMMARY, Joined, TablePart
 from covey.core.errors import CoveyError, ProtocolError, StoppedError, UserError
 from covey.core.files import holding, write_atomically
-from covey.core.job import Job
-from covey.core.task import Follower, Watcher
+from covey.core.task import Watcher
 from covey.core.wire import Message, refusal
-from covey.data.sites import load_site
-from covey.data.text import column_key
-from covey.horizontal.table_nodes import count_scores, prepare
-from covey.horizontal.table_task import TableTask
-from covey.learn import metrics
-from covey.learn.table_model import MODEL_FILE, TableModel
+from covey.learn.table_model import MODEL_FILE
 from covey.runtime.deployment.attendant import UNREPORTED, Attendant, Part, SupersededError
-from covey.runtime.deployment.enlistment import NO_ROWS
 from covey.runtime.deployment.home import POLICY, Home
 from covey.runtime.deployment.invitation import Invitation
 from covey.runtime.deployment.state import Log
@@ -37,16 +28,6 @@ from covey.runtime.policy import Policy, default_policy
 
 FAREWELL_SECONDS = 3.0  # for a last reply to leave before the process does
 RECEIPT_SECONDS = 5.0  # that a site with the model dials on, to tell the coordinator so
-SUMMARY = "summary.json"
-
-
-@dataclass(frozen=True)
-class Joined:
-    """What a site has at the end of a run. A collaborator, or a site left out, has no folder."""
-
-    folder: Path | None = None  # with the model and summary.json
-    summary: dict[str, Any] = field(default_factory=dict)  # "own_metrics" are this site's scores
-    model: Any = None  # the trained module, where the site passed one
 
 
 @dataclass(frozen=True)
@@ -59,53 +40,13 @@ class Holdings:
     test: tuple[Any, Any] | None = None
 
 
-class TablePart:
-    def __init__(
-        self, job: Job, earlier: bytes, name: str, path: Path, watcher: Watcher, done: list[Joined]
-    ) -> None:
-        self.job, self._done = job, done
-        self._task = TableTask(job, watcher, TableModel.parse(earlier) if earlier else None)
-        site = load_site(job.table, name, path, job.training.seed, watcher.notice)
-        if site is None:
-            raise UserError(f"{path} has no row with a value in {job.table.target!r}.", NO_ROWS)
-        self._site = site
-        with path.open("rb") as file:
-            self.data_digest = hashlib.file_digest(file, "sha256").hexdigest()
-
-    def follower(self, names: Sequence[str], node: int) -> Follower:
-        nodes = self._task.follower(names, {node: self._site})
-        nodes.survey.on_conflict = self._task.watcher.notice
-        return nodes
-
-    def finish(self, model: bytes, summary: dict[str, Any], folder: Path) -> None:
-        trained = TableModel.parse(model)
-        if trained.kind != self.job.kind:  # or it could name code that the policy never allowed
-            raise ProtocolError("the model is not of the job's kind")
-        if column_key(trained.schema.target.name) != column_key(self.job.table.target):
-            raise ProtocolError("the model is not of the job's target")
-        rows = prepare(self._site, self.job.table, trained.schema, np.float64)
-        x, y = rows.held_out if len(rows.held_out.y) else rows.training
-        scores = {}
-        if len(y):
-            outputs = trained.forward(self.job.model if self.job.kind == "module" else None)(x)
-            scores = metrics.scores(count_scores(outputs, y), trained.schema.target.std)
-        own = {"own_metrics": scores, "own_rows": len(y), "own_held_out": len(rows.held_out.y) > 0}
-        self._done.append(keep(folder, model, summary | own))
-
-
-def keep(folder: Path, model: bytes, summary: dict[str, Any], module: Any = None) -> Joined:
-    write_atomically(folder / MODEL_FILE, model)
-    write_atomically(folder / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
-    return Joined(folder, summary, module)
-
-
 @dataclass
 class Attendance:
     """One `covey join`."""
 
     folder: Path
     holdings: Holdings
-    approve: Callable[[str, Plan], bool]
+    approve: Callable[[str, Plan, str], bool]
     watcher: Watcher
     on_finish: Callable[[Joined], None] = lambda joined: None
     _done: list[Joined] = field(default_factory=list)
@@ -214,12 +155,10 @@ class Attendance:
             wanted = "a table" if job.data else "tensors"
             raise UserError(f"The job is on {wanted}.", public=f"it does not hold {wanted}")
         if isinstance(data, Path):
-            return TablePart(job, attached, name, data, self.watcher, self._done)
+            return TablePart(job, attached, name, data, self.watcher, self._done.append)
         from covey.api.tensors import TensorPart  # a job on tables may not need PyTorch
 
-        return TensorPart(
-            job, attached, data, own.test, lambda *kept: self._done.append(keep(*kept))
-        )
+        return TensorPart(job, attached, data, own.test, self._done.append)
 
     def _check_data(self) -> None:
         data = self.holdings.data

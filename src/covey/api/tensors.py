@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from covey.aggregate.sum import Sum
+from covey.api.parts import Joined, keep
 from covey.api.run import Run, finish, recording
 from covey.core.errors import UserError, listing
 from covey.core.job import Job
@@ -120,16 +123,21 @@ class TensorPart:
         frozen: bytes,
         data: Sequence[Any],
         test: Sequence[Any] | None,
-        keep: Callable[[Path, bytes, dict[str, Any], nn.Module], None],
+        done: Callable[[Joined], None],
     ) -> None:
-        self.job, self._task, self._keep = job, TensorTask(job, None), keep
+        self.job, self._task, self._done = job, TensorTask(job, None), done
         self._task.module = modules.adopt(job.model)
         networks.load_state(self._task.module, frozen, strict=False)
         self._rows = self._task.rows("data", data)
         self._test = self._task.rows("test", test) if test else None
+        names = list(safetensors.torch.load(frozen))
+        self.attachment = f"the coordinator's values of {listing(names)}" if names else ""
+
+    @cached_property
+    def data_digest(self) -> str:
         if not len(self._rows[1]):
             raise UserError("This site's data has no rows.", NO_ROWS)
-        self.data_digest = _hash(self._rows)
+        return _hash(self._rows)
 
     def follower(self, names: Sequence[str], node: int) -> Follower:
         return self._task.follower(names, {node: self._rows})
@@ -139,8 +147,8 @@ class TensorPart:
         networks.load_state(module, model)
         scorer = self._task.scorer(rows)
         scores = scorer(modules.read_weights(module), 0) if scorer else {}
-        own = {"own_metrics": scores, "own_rows": len(rows[1]), "own_held_out": bool(self._test)}
-        self._keep(folder, model, summary | own, module.eval())
+        kept = keep(folder, model, summary, scores, len(rows[1]), held_out=bool(self._test))
+        self._done(replace(kept, model=module.eval()))
 
 
 def _hash(tensors: Iterable[Tensor]) -> str:

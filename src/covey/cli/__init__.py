@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+DISK_REMEDY = ". Check the disk's free space and permissions, then run this again."
 JobFile = Annotated[Path, typer.Argument(help="The job's TOML file.")]
 FederationFolder = Annotated[Path, typer.Argument(help="The federation's folder.")]
 Bind = Annotated[str | None, typer.Option(help="Where to listen, as HOST or HOST:PORT.")]
@@ -173,7 +174,7 @@ def join(
 ) -> None:
     """Take part in a federation's job. Run again, it carries on."""
     from covey import api
-    from covey.api.attendance import Joined
+    from covey.api.parts import Joined
     from covey.learn.table_model import MODEL_FILE
     from covey.report.terminal import Terminal
 
@@ -206,5 +207,6 @@ def main() -> None:
     except (CoveyError, OSError, sqlite3.OperationalError) as error:
         from covey.report.terminal import printable
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        remedy = "" if isinstance(error, CoveyError) else DISK_REMEDY
+        print(f"Error: {printable(str(error))}{remedy}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

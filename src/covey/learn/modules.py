@@ -6,6 +6,7 @@ are float32 or wider, so half precision never rounds a sum and counters can be a
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +35,7 @@ def read_weights(module: nn.Module) -> Arrays:
 def write_weights(module: nn.Module, weights: Arrays) -> None:
     """An integer buffer, such as BatchNorm's count of batches, takes the nearest whole value."""
     for name, tensor in travelling(module).items():
-        values = torch.as_tensor(weights[name])
+        values = torch.as_tensor(np.require(weights[name], requirements="W"))
         tensor.detach().copy_(values if tensor.is_floating_point() else values.round())
 
 

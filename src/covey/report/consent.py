@@ -10,9 +10,9 @@ from covey.report.disclosure import in_words
 from covey.report.terminal import printable
 
 
-def seek_consent(site: str, plan: Plan, yes: bool, watcher: Watcher) -> bool:
+def seek_consent(site: str, plan: Plan, attachment: str, yes: bool, watcher: Watcher) -> bool:
     """With `yes` the request is only put on record."""
-    request = printable("\n".join(_describe(site, plan)))
+    request = printable("\n".join(_describe(site, plan, attachment)))
     if yes:
         watcher.inform(request)
         return True
@@ -24,11 +24,14 @@ def seek_consent(site: str, plan: Plan, yes: bool, watcher: Watcher) -> bool:
         return False
 
 
-def _describe(site: str, plan: Plan) -> Iterator[str]:
+def _describe(site: str, plan: Plan, attachment: str) -> Iterator[str]:
     manifest = plan.manifest
     yield f"\nThe coordinator asks {site!r} to take part in this job:"
     for section, values in ({"model": manifest.job.kind} | manifest.job.settings()).items():
         yield f"  {section}: {json.dumps(values, ensure_ascii=False)}"
+    yield f"  rounds: at most {manifest.job.rounds:,}"
+    if attachment:
+        yield f"  starting from: {attachment}"
     yield "\nThese sites take part. Confirm their fingerprints with them, not with the coordinator:"
     for name, key in zip(manifest.names, manifest.public_keys, strict=True):
         yield f"  {fingerprint(key)}  {name}{' (this site)' * (name == site)}"

@@ -9,9 +9,12 @@ from typing import Annotated, Self
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from covey.aggregate.plan import Manifest
 from covey.core.errors import UserError, suggest
 from covey.core.job import BUILT_IN_MODELS, Count, Job, Section
 from covey.core.toml import read_toml
+from covey.crypto.certificates import fingerprint
+from covey.data.text import column_key
 
 FAULTY = "its policy file has a fault"
 TEMPLATE = """\
@@ -23,6 +26,9 @@ models = ["linear", "mlp"]  # add "package.module:factory" to let a job run that
 aggregations = ["masked"]   # add "plain" to let the coordinator see this site's own updates
 min_nodes = 3               # the fewest sites in a sum; with 2, each can work out the other's
 pairs = true                # false lets changing cohorts isolate this site
+weight_ratio = 1000         # how far a job's preset weights may differ; more singles out a site
+# targets = ["disease"]     # if set, the only columns that a job may predict
+# peers = ["1a2b 3c4d ..."] # if set, the fingerprints of the only sites to be summed with
 max_message_mb = 4096       # and so the largest model; a change needs `covey join` run again
 """
 
@@ -35,6 +41,9 @@ class Policy(Section):
     aggregations: tuple[str, ...] = ("masked",)
     min_nodes: Annotated[int, Field(ge=2)] = 3
     pairs: bool = True
+    weight_ratio: Annotated[float, Field(ge=1)] = 1000
+    targets: tuple[str, ...] | None = None
+    peers: tuple[str, ...] | None = None
     max_message_mb: Count = 4096
 
     @classmethod
@@ -42,7 +51,7 @@ class Policy(Section):
         """Whoever simulates holds every site's data, so the job speaks for the sites."""
         limits = job.privacy.model_dump(include={"min_nodes", "pairs"})
         limits |= {"models": (job.kind,), "aggregations": (job.privacy.aggregation,)}
-        return cls(max_message_mb=sys.maxsize, **limits)
+        return cls(max_message_mb=sys.maxsize, weight_ratio=sys.float_info.max, **limits)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -57,6 +66,9 @@ class Policy(Section):
     def check(self, site: str, job: Job) -> None:
         """A `module` is code that the site's own program passed in, so it needs no consent."""
         privacy, megabytes = job.privacy, _least_megabytes(job)
+        weights = [1.0] if isinstance(job.training.weights, str) else job.training.weights.values()
+        ratio = max(weights, default=1) / min(weights, default=1)
+        target = job.data.target if job.data and self.targets is not None else ""
         refusals = [
             (job.task not in self.tasks, f"task = {job.task!r}", "add it to tasks"),
             (
@@ -75,6 +87,12 @@ class Policy(Section):
                 f"set min_nodes = {privacy.min_nodes}",
             ),
             (self.pairs and not privacy.pairs, "privacy.pairs = false", "set pairs = false"),
+            (ratio > self.weight_ratio, f"weights {ratio:.3g} times apart", "raise weight_ratio"),
+            (
+                bool(target) and column_key(target) not in map(column_key, self.targets or ()),
+                f"data.target = {target!r}",
+                "add it to targets",
+            ),
             (
                 megabytes > self.max_message_mb,
                 f"a model of {megabytes:,} MB",
@@ -83,11 +101,24 @@ class Policy(Section):
         ]
         for refused, setting, remedy in refusals:
             if refused:
-                raise UserError(
-                    f"The policy of site {site!r} does not allow {setting}. To consent, {remedy} "
-                    "in the site's policy.toml; otherwise the job must change.",
-                    public=f"its policy does not allow {setting}",
-                )
+                raise _refusal(site, setting, remedy)
+
+    def check_roster(self, site: str, manifest: Manifest) -> None:
+        """The coordinator issues the certificates, so only this keeps its puppets out."""
+        if self.peers is None:
+            return
+        known = {"".join(peer.lower().split()) for peer in self.peers}
+        for name, key in zip(manifest.names, manifest.public_keys, strict=True):
+            if name != site and fingerprint(key).replace(" ", "") not in known:
+                raise _refusal(site, f"site {name!r}", f"add {fingerprint(key)!r} to peers")
+
+
+def _refusal(site: str, setting: str, remedy: str) -> UserError:
+    return UserError(
+        f"The policy of site {site!r} does not allow {setting}. To consent, {remedy} "
+        "in the site's policy.toml; otherwise the job must change.",
+        public=f"its policy does not allow {setting}",
+    )
 
 
 def _explain(fault: ErrorDetails) -> str:
@@ -98,7 +129,7 @@ def _explain(fault: ErrorDetails) -> str:
         return "format must be 1. If a newer Covey wrote the file, upgrade."
     remedy = fault["msg"]
     if fault["type"] == "tuple_type":
-        remedy = f"Write a list, such as {key} = {json.dumps(fields[key].default)}"
+        remedy = f"Write a list, such as {key} = {json.dumps(fields[key].default or ['...'])}"
     return f"{key} = {fault['input']!r} is not allowed. {remedy}."
 
 

@@ -18,7 +18,7 @@ from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.core.task import Block, Contribution, Follower, Query
 from covey.core.wire import Message, decode, parsed
-from covey.crypto.keys import derive
+from covey.crypto.keys import derive, digest
 from covey.runtime.deployment.enlistment import Ending, Nonces, Roster, commitment, digest_of
 from covey.runtime.deployment.home import Home
 from covey.runtime.host import Host
@@ -29,10 +29,13 @@ UNREPORTED = "unreported"  # the note of a run whose model is stored, until its 
 
 
 class Part(Protocol):
-    """A site's data, ready for one job."""
+    """A site's part in one job. It reads no data until asked for its digest."""
 
     job: Job
-    data_digest: str
+    attachment: str  # what came with the job besides its settings, in words
+
+    @property
+    def data_digest(self) -> str: ...
 
     def follower(self, names: Sequence[str], node: int) -> Follower: ...
 
@@ -58,7 +61,7 @@ class Attendant:
         home: Home,
         policy: Callable[[], Policy],
         take_up: Callable[[Message, Policy], Part],
-        approve: Callable[[Plan], bool],
+        approve: Callable[[Plan, str], bool],
     ) -> None:
         self._home, self._policy, self._take_up, self._approve = home, policy, take_up, approve
         self._run: _Run | None = None
@@ -81,7 +84,9 @@ class Attendant:
         if step := steps.get(request.kind):
             return Message("agreed", {"value": step(run, request)})
         host = self._host(run)
-        self._policy().check(self._home.name, host.member.plan.manifest.job)
+        policy, manifest = self._policy(), host.member.plan.manifest
+        policy.check(self._home.name, manifest.job)
+        policy.check_roster(self._home.name, manifest)
         if self._status.get("state") != "running":
             self.show(state="running", run=run.hex())
         return host.handle(data)
@@ -94,8 +99,12 @@ class Attendant:
                 self._home.notes["status"] = status
 
     def keep(self, run: bytes, model: bytes, summary: dict[str, Any]) -> None:
-        require(self._home.notes.get(f"run {run.hex()}"), "it has not approved this run")
+        """Stores the final model, which also ends what the operator approved."""
+        approved, final = self._home.notes.get(f"run {run.hex()}"), digest(model).hex()
+        require(approved, "it has not approved this run")
+        require(approved.get("final", final) == final, "this run ended with another model")
         self._open(run).part.finish(model, summary, self.folder(run))
+        self._home.notes[f"run {run.hex()}"] = approved | {"final": final}
         self._home.notes[UNREPORTED] = run.hex()
 
     def folder(self, run: bytes) -> Path:
@@ -126,11 +135,13 @@ class Attendant:
         )
         own = (home.name, home.identity.public.hex(), commitment(run, home.name, self._nonce(run)))
         require(own in zip(*columns, strict=True), "this site is not on the roster as itself")
-        if not self._approve(Plan(roster.manifest(current.part.job, run, []))):
+        manifest = roster.manifest(current.part.job, run, [])
+        self._policy().check_roster(home.name, manifest)
+        if not self._approve(Plan(manifest), current.part.attachment):
             raise UserError("You declined the job.", public="its operator declined the job")
+        approved = {"roster": roster.model_dump(), "data": current.part.data_digest}
         self.folder(run).mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder(run) / OFFER, (home.folder / OFFER).read_bytes())
-        approved = {"roster": roster.model_dump(), "data": current.part.data_digest}
         home.notes[f"run {run.hex()}"] = approved
         return self._nonce(run)
 
@@ -179,6 +190,7 @@ class Attendant:
             return self._run.host
         home, approved = self._home, self._home.notes.get(f"run {run.hex()}", {})
         require("nonces" in approved, "it has not approved this run")
+        require("final" not in approved, "this run has finished")
         current = self._unchanged(run)
         manifest = Roster(**approved["roster"]).manifest(current.part.job, run, approved["nonces"])
         node = manifest.names.index(home.name)

@@ -5,17 +5,16 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
-from covey.aggregate.attempt import SILENT, reason_in
-from covey.aggregate.plan import Plan
+from covey.aggregate.plan import Manifest, Plan
 from covey.aggregate.sum import Sum
 from covey.aggregate.ways import OverLink
 from covey.core.checkpoint import Line
@@ -25,11 +24,19 @@ from covey.core.job import Job
 from covey.core.link import SMALL
 from covey.core.task import Watcher
 from covey.core.wire import Message
-from covey.runtime.deployment.enlistment import DeclinedError, Ending, Enlistment, digest_of
+from covey.runtime.deployment.enlistment import (
+    NO_ROWS,
+    DeclinedError,
+    EmptySitesError,
+    Ending,
+    Enlistment,
+    digest_of,
+)
 from covey.runtime.deployment.federation import Federation, Party
 from covey.runtime.deployment.home import STATE
 from covey.runtime.deployment.state import Log, Notes
 from covey.runtime.network.frames import RUN_BYTES
+from covey.runtime.network.link import NetworkLink
 from covey.runtime.network.switchboard import GRACE, Switchboard
 from covey.runtime.run_folder import COORDINATOR, Record
 
@@ -43,46 +50,6 @@ class Options:
     bind: str | None = None
     wait: float = 86_400.0  # seconds, for sites to join and approve
     quorum: int | None = None
-
-
-@dataclass(frozen=True)
-class NetworkLink:
-    board: Switchboard
-    names: Sequence[str]
-    deadline: float  # seconds, for each step
-    on_loss: Callable[[list[str], str], None]  # hears who has dropped out, and why
-    _lost: dict[str, str] = field(default_factory=dict)
-
-    def exchange(
-        self, requests: Mapping[int, Message], most: int = SMALL
-    ) -> Iterator[tuple[int, Message]]:
-        nodes = {self.names[node]: node for node in requests}
-        by_name = {name: requests[node] for name, node in nodes.items()}
-        reasons = dict.fromkeys(nodes, SILENT)
-        for name, reply in self.board.exchange(by_name, self.deadline, most):
-            if reply.kind == "refused":
-                reasons[name] = reason_in(reply)
-            else:
-                del reasons[name]
-            yield nodes[name], reply
-        self._report(nodes, reasons)
-
-    def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
-        back = self.board.wait_for([self.names[node] for node in nodes], seconds)
-        return {node for node in nodes if self.names[node] in back}
-
-    def _report(self, asked: Collection[str], reasons: dict[str, str]) -> None:
-        """Once for each absence, and again if a site that was silent gives a reason."""
-        news = {name: why for name, why in reasons.items() if self._is_news(name, why)}
-        for name in asked:
-            if name not in reasons:
-                self._lost.pop(name, None)
-        self._lost.update(news)
-        for reason in dict.fromkeys(news.values()):
-            self.on_loss([name for name in news if news[name] == reason], reason)
-
-    def _is_news(self, name: str, reason: str) -> bool:
-        return name not in self._lost or reason not in (SILENT, self._lost[name])
 
 
 class Coordinator(Watcher):
@@ -124,11 +91,7 @@ class Coordinator(Watcher):
         return self
 
     def enlist(self, job: Job) -> Sum:
-        options = self._options
-        enlistment = Enlistment(
-            self._board, self._parties, self._notes, self, options.wait, options.quorum
-        )
-        manifest = enlistment.agree(job, self._run, self._offer, Plan)
+        manifest = self._agree(job)
         if not self._record.checkpoint.done:
             self._muster(manifest.names)
         self._status |= {"state": "running", "sites": len(manifest.names)}
@@ -186,6 +149,23 @@ class Coordinator(Watcher):
                 if isinstance(error, UserError | DeclinedError) and not self._record.history:
                     self._notes.clear()  # the job or the data must change, so start afresh
             self._log("ended", state=self._status["state"])
+
+    def _agree(self, job: Job) -> Manifest:
+        """Sites look at their rows only after approving, so an empty one means a new roster."""
+        wait, quorum, empty = self._options.wait, self._options.quorum, set[str]()
+
+        def parties() -> list[Party]:
+            return [party for party in self._parties() if party.name not in empty]
+
+        enlistment = Enlistment(self._board, parties, self._notes, self, wait, quorum)
+        while True:
+            try:
+                return enlistment.agree(job, self._run, self._offer, Plan)
+            except EmptySitesError as error:
+                empty |= error.names
+                self.notice(f"The run goes on without {listing(sorted(error.names))}: {NO_ROWS}.")
+                self._notes.clear()
+                self._run = self._board.run = self._recall_run()
 
     def _certify(self, caller: str, petition: Message) -> Message:
         try:

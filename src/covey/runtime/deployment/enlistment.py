@@ -1,16 +1,17 @@
 """How a run's manifest is agreed, and the coordinator's side of it.
 
     request   a site...
-    offer     checks the job against its policy, reads its data, and commits to a random nonce
-    roster    has its operator approve the job and the sites, and reveals its nonce
+    offer     checks the job against its policy, and commits to a random nonce
+    roster    has its operator approve job and sites; only then reads its data; reveals its nonce
     start     checks every nonce against its commitment; together they order pairs and cohorts
     end       hears how the run ended and, if it finished, gets the model
 
-No one can steer the pairs: each nonce is fixed before any is known, and a site accepts one
-roster a run.
+Each nonce is fixed before any is known, and a site accepts one roster a run. So a coordinator that
+wants other pairs must start another run, which each operator sees.
 """
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,11 @@ class Ending(BaseModel):
 
 class DeclinedError(StoppedError):
     """A site said no, so this roster can never start."""
+
+
+class EmptySitesError(Exception):
+    def __init__(self, names: Collection[str]) -> None:
+        self.names = set(names)
 
 
 def commitment(run: bytes, name: str, nonce: str) -> str:
@@ -150,18 +156,14 @@ class Enlistment:
                     declined[name] = str(error)
             if quorum is None and set(declined.values()) - {NO_ROWS}:
                 break
-        self._settle(declined, len(values), quorum, request.kind == "offer")
-        return {name: value for name, value in values.items() if name in expected() or not quorum}
-
-    def _settle(
-        self, declined: dict[str, str], agreed: int, quorum: int | None, open_: bool
-    ) -> None:
+        if set(declined.values()) == {NO_ROWS}:
+            raise EmptySitesError(declined)
         causes = "; ".join(f"{name!r}: {why}" for name, why in sorted(declined.items())[:8])
-        enough = agreed >= quorum if quorum else set(declined.values()) <= {NO_ROWS}
-        if declined and open_ and enough:
-            self.watcher.notice(f"The run goes on without {causes}.")
-        elif declined:
+        if declined and len(values) < (quorum or math.inf):
             raise DeclinedError(
                 f"Not every site has taken up the job ({causes}). Run this again once they will, "
                 "or go on without them with --quorum or `covey revoke`."
             )
+        if declined:
+            self.watcher.notice(f"The run goes on without {causes}.")
+        return {name: values[name] for name in expected() if name in values}

@@ -64,7 +64,7 @@ class Switchboard:
     """Call it from one thread. Methods that start with an underscore run on the event loop."""
 
     def __init__(self, door: Door, run: bytes, spool: Path, traffic: Traffic, log: Log) -> None:
-        self._door, self._run, self._spool = door, run, spool
+        self._door, self.run, self._spool = door, run, spool
         self._traffic, self._log = traffic, log
         self._streams: dict[str, _Stream] = {}
         self._pending: dict[str, _Pending] = {}
@@ -77,7 +77,7 @@ class Switchboard:
     ) -> Iterator[tuple[str, Message]]:
         results: queue.SimpleQueue[tuple[str, Message | Exception | None]] = queue.SimpleQueue()
         pending = {
-            name: _Pending(self._run + os.urandom(16), request, most, results)
+            name: _Pending(self.run + os.urandom(16), request, most, results)
             for name, request in requests.items()
         }
         timer = start(self._post(pending, seconds))
