@@ -99,7 +99,8 @@ def bare(sites, size, rounds):
 
 
 def run():
-    floor, (ours, peak) = bare(3, 25_000_000, 8), deployed(3, 25_000_000, 8)
+    turns = [(bare(3, 25_000_000, 8), *deployed(3, 25_000_000, 8)) for _ in range(3)]
+    floor, ours, peak = map(median, zip(*turns, strict=True))
     figures = f"{ours:.2f} s a round; bare gRPC {floor:.2f} s; {ours / floor:.2f}x"
     report("3 sites, 25M parameters", figures, "at most 2.5x", ours <= 2.5 * floor)
     report("  the coordinator's peak", f"{peak} MB", "under 900", peak < 900)
@@ -111,7 +112,7 @@ def run():
 
 
 def many_sites(folder, names, size):
-    """A thread a site. Each hangs up, in a tenth of its rounds, when its upload is due."""
+    """A thread a site. In a tenth of its rounds, each forgets its secrets as its upload is due."""
     from covey.runtime.deployment.coordinator import allow_many_files
     from covey.runtime.host import Host
 

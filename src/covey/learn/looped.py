@@ -33,6 +33,9 @@ class Looped:
         self.module, self._loss, self._traits = clone(module).train(), loss, traits
         if traits.channels_last:
             self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            for layer in self.module.modules():
+                if isinstance(layer, nn.MaxPool2d):
+                    layer.register_forward_hook(_keep_gradient_layout)
         self._buffers = dict(module.named_buffers())
         self.used_stand_ins = False
 
@@ -80,6 +83,14 @@ class Looped:
                 losses.append(loss.item())
         self.used_stand_ins |= stand_ins.used
         return losses
+
+
+def _keep_gradient_layout(_layer: nn.Module, _inputs: object, output: torch.Tensor) -> None:
+    """A flattened gradient comes back channels first. It is smallest, so cheapest to turn, here."""
+    if output.requires_grad:
+        output.register_hook(
+            lambda gradient: gradient.contiguous(memory_format=torch.channels_last)
+        )
 
 
 @contextmanager

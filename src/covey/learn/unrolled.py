@@ -26,9 +26,11 @@ def gru_cell(from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -
 
 
 def lstm_cell(from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-    enter, keep, candidate, leave = (from_input + from_hidden).chunk(4, -1)
-    memory = keep.sigmoid() * state[1] + enter.sigmoid() * candidate.tanh()
-    return [leave.sigmoid() * memory.tanh(), memory]
+    gates = from_input + from_hidden
+    # Whole, since a function of a narrow slice is not vectorised.
+    (enter, keep, _, leave), candidate = gates.sigmoid().chunk(4, -1), gates.chunk(4, -1)[2]
+    memory = keep * state[1] + enter * candidate.contiguous().tanh()
+    return [leave * memory.tanh(), memory]
 
 
 def recurrent(
