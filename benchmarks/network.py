@@ -1,11 +1,12 @@
 """Deployed rounds between real processes on loopback, with masks, TLS and checkpoints on."""
 
 import multiprocessing
+import queue
 import random
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
@@ -36,7 +37,10 @@ def together(lead, *others):
     for process in processes:
         process.start()
     try:
-        return results.get(timeout=3600)
+        while processes[0].is_alive() or not results.empty():
+            with suppress(queue.Empty):
+                return results.get(timeout=1)
+        raise RuntimeError("The coordinator failed.")
     finally:
         for process in processes:
             process.join(30)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
-from support import Vectors, summing
+from support import Heard, Vectors, summing, tensor_nodes
 
 import covey
 from covey.aggregate.attempt import Attempt, ShortfallError
@@ -303,3 +304,16 @@ def test_nodes_that_were_dealt_different_keys_cannot_be_summed(liar):
         liar.link.host(node).member.journal.keep_key(bytes([node]) * 32)
     assert liar.is_refused("another list of keys")
     assert "upload" not in {reply.kind for _, _, reply in liar.transcript}
+
+
+def test_a_redo_that_has_lost_a_node_skips_the_round_and_not_the_run(meddle):
+    def leave_after_the_probe(link, node, request):
+        openings.extend([node] * (request.kind == "masked"))
+        return None if node == 0 and openings.count(0) > 1 else request
+
+    openings, nodes, heard = [], tensor_nodes([9] * 8), Heard()
+    meddle(leave_after_the_probe)
+    job = covey.Job(model=torch.nn.Linear(6, 3), training={"rounds": 3, "lr": 0.1})
+    run = covey.simulate(job, nodes, full_protocol=True, watcher=heard)
+    assert [line["nodes"] for line in run.history] == [0, 6, 6]
+    assert "could not be redone without site '0'" in heard

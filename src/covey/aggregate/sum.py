@@ -20,6 +20,11 @@ from covey.core.wire import Arrays
 
 MAX_SCALES = 4  # versions of one sum that a node will help to unmask
 MAX_WAITS = 10  # times that one sum waits for nodes that come back and leave again
+REDO_SECONDS = 10.0  # that a training sum waits for the very nodes that it was published for
+
+
+class LostRoundError(StoppedError):
+    """A published training sum had to be redone, and some of its nodes have left since."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Sum:
     def total(self, query: Query, parts: Mapping[str, Part]) -> Total:
         """The sum over the query's whole cohort."""
         totals = self.by_group(query, parts)
-        first = next(totals)
+        if (first := next(totals, None)) is None:
+            raise LostRoundError(f"Sites kept leaving round {query.round}. Run the job again.")
         sums, counted = first.parts, set(first.counted)
         for total in totals:
             for name, values in total.parts.items():
@@ -51,7 +57,10 @@ class Sum:
     def by_group(self, query: Query, parts: Mapping[str, Part]) -> Iterator[Total]:
         query = replace(query, header=self.preamble | query.header)
         for group in self.plan.groups(query):
-            yield self._sum_group(query, parts, group)
+            try:
+                yield self._sum_group(query, parts, group)
+            except LostRoundError as error:
+                self._watcher.notice(f"Round {query.round} lost a group's sum. {error}")
 
     def share_key(self) -> None:
         deadline, waits = None, 0
@@ -69,11 +78,15 @@ class Sum:
             self._recall_published(attempt)
         else:
             attempt.counted = frozenset(group.members)
-        deadline, waits, redone = None, 0, 0
+        deadline, redo_by, waits, redone = None, None, 0, 0
         while True:
             if not attempt.can_finish():
                 deadline, waits = deadline or self._deadline(), waits + 1
-                self._wait(attempt, deadline if waits <= MAX_WAITS else 0)
+                if query.sampled and replace(attempt, counted=None).can_finish():
+                    redo_by = redo_by or min(deadline, time.monotonic() + REDO_SECONDS)
+                    self._wait_or_skip(attempt, redo_by if waits <= MAX_WAITS else 0)
+                else:
+                    self._wait(attempt, deadline if waits <= MAX_WAITS else 0)
             attempt = replace(attempt, number=next(self._numbers))
             try:
                 ring = self._hider.add(attempt)
@@ -113,6 +126,14 @@ class Sum:
                 absent = attempt.absent.items()
                 raise self._stop({node: attempt.excuses.get(node, why) for node, why in absent})
             attempt.absent = {node: why for node, why in attempt.absent.items() if node not in back}
+
+    def _wait_or_skip(self, attempt: Attempt, deadline: float) -> None:
+        """Enough nodes are here for a new round, so one that left need not stop the run."""
+        try:
+            self._wait(attempt, deadline)
+        except StoppedError:
+            gone = [node for node in attempt.counted or () if node in attempt.absent]
+            raise LostRoundError(f"It could not be redone without {self._sites(gone)}.") from None
 
     def _await_any(self, nodes: Collection[int], deadline: float) -> set[int]:
         """Past the deadline none is back, or a node that is only slow would be asked for ever."""

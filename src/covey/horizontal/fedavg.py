@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.aggregate.encoding import Part, layout
-from covey.aggregate.sum import Sum
+from covey.aggregate.sum import LostRoundError, Sum
 from covey.core.checkpoint import Checkpoint, Line
 from covey.core.errors import DivergedError, require
 from covey.core.task import TRAIN, Block, Contribution, Query, Watcher
@@ -58,6 +58,10 @@ class FedAvg:
         kept = state.arrays.setdefault("kept", self.start)
         try:
             line = self._average(state, state.arrays.get("weights", kept), lr)
+        except LostRoundError:
+            if state.done and "kept" not in state.notes:
+                raise
+            return {"nodes": 0}
         except DivergedError as error:
             if chosen_lr or lr / 4 < LOWEST_LR or (state.done and "kept" not in state.notes):
                 raise DivergedError(
