@@ -17,7 +17,7 @@ Kind = Literal["number", "date", "category"]
 Problem = Literal["binary", "multiclass", "regression"]
 
 BUILT_IN_MODELS = ("linear", "mlp")
-ROUNDS = 100  # where the job states none and nothing else would stop it
+ROUNDS = 50  # where the job states none and nothing else would stop it
 MOST_ROUNDS = 1000  # where convergence or patience is expected to stop it first
 PATIENCE = 15
 
@@ -168,8 +168,9 @@ class Job(Section):
     @property
     def patience(self) -> int | None:
         """Rounds without a better loss before stopping. A stated number of rounds is all run."""
+        holds_out = self.data and self.data.holdout  # the training loss would never warn
         return self.training.patience or (
-            PATIENCE if self.data and not self.training.rounds else None
+            PATIENCE if holds_out and not self.training.rounds else None
         )
 
     def settings(self) -> dict[str, Any]:
