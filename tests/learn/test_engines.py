@@ -190,3 +190,18 @@ def test_scripted_and_reparametrised_modules_train_even_under_no_grad(wrap):
     job = covey.Job(model=wrap(nn.Linear(6, 3)), training={"rounds": 20, "lr": 0.5})
     with torch.no_grad():
         assert covey.simulate(job, nodes, test=nodes[0]).metrics["accuracy"] > 0.8
+
+
+def test_a_module_with_a_fixed_batch_size_trains_in_the_loop():
+    model, nodes = Custom(lambda x, net: net(x.view(8, 6)), mlp()), tensor_nodes([24, 16, 8])
+    chosen, *result = train(model, functional.cross_entropy, nodes)
+    assert chosen == "loop"
+    assert_equals_plain_loop(model, functional.cross_entropy, nodes, *result)
+
+
+def test_a_first_node_of_one_row_does_not_hide_that_a_module_mixes_rows():
+    model, nodes = CASES["mixes rows"][0](), dict(enumerate(tensor_nodes([1, 9, 9])))
+    assert (
+        Trainer(model, functional.cross_entropy, nodes, covey.Training(batch=2)).choice.name
+        == "loop"
+    )

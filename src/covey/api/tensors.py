@@ -66,8 +66,7 @@ class TensorTask:
         return rows and Scorer(self.module, networks.loss_of(self.job, rows[1]), *rows)
 
     def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
-        self.module = modules.adopt(self.module)
-        modules.write_weights(self.module, record.checkpoint.arrays["kept"])
+        self.module = modules.clone(self.module, record.checkpoint.arrays["kept"])
         saved = networks.save_state(self.module, self.job.kind, None) if record.durable else b""
         return Run(
             finish(self.job, record, sites, saved), record.history, None, self.module.eval

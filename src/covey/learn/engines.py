@@ -23,7 +23,7 @@ from covey.learn.vmapped import vmapped_step
 # Values that one node's step touches (weights and activations). Above this, a step is real work
 # and not overhead, and stacking only spills the cache.
 VMAP_VALUES = 300_000
-TRIAL = Work(epochs=1, batch=5, lr=1.0)
+TRIAL_ROWS = (5, 3)  # of two nodes, so that one is padded
 
 
 @dataclass(frozen=True)
@@ -40,46 +40,23 @@ def choose_engine(
     module: nn.Module, loss: Loss, data: Sequence[tuple[Tensor, Tensor]], batch: int
 ) -> Choice:
     """Errors from the user's model or loss surface here, from the plain loop."""
-    start = {name: tensor.detach() for name, tensor in travelling(module).items()}
-    x, y = data[0]
-
-    def trial(engine: Engine) -> Trained:
-        sizes = (min(TRIAL.batch, batch), min(TRIAL.batch - 2, batch))  # so that one is padded
-        picks = [torch.arange(size) * (n + 1) % len(y) for n, size in enumerate(sizes)]
-        nodes = [Node(x[rows], y[rows], np.random.default_rng(len(rows))) for rows in picks]
-        return engine.train(start, nodes, TRIAL)
-
-    def agrees(make: Callable[[], Engine]) -> bool:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
-                return _close(trial(make()), expected)
-        except Exception:  # whatever the module cannot do in this engine, the loop can
-            return False
-
-    with torch.random.fork_rng(devices=[]):
-        before, loop = torch.get_rng_state(), Looped(module, loss, Traits())
-        activations: list[int] = []
-        for layer in loop.module.modules():
-            if not any(layer.children()) and not isinstance(layer, torch.jit.ScriptModule):
-                layer.register_forward_hook(partial(_count_outputs, activations))
-        expected = trial(loop)
-        traits = Traits(loop.used_stand_ins, random=not torch.equal(before, torch.get_rng_state()))
-
-    per_row = sum(activations) / (min(TRIAL.batch, batch) + min(TRIAL.batch - 2, batch))
-    rows = min(batch, max(len(y) for _, y in data))
-    values = sum(map(torch.numel, start.values())) + int(rows * (per_row + x[0].numel()))
+    x, y = max(data, key=lambda node: len(node[1]))
+    rows, stackable = min(batch, len(y)), _stackable(module, data)
+    try:
+        trial = _Trial(module, loss, x, y, TRIAL_ROWS)
+    except Exception:  # it may take batches of the job's size alone, which cannot be padded
+        trial, stackable = _Trial(module, loss, x, y, (rows,)), False
+    traits, values = trial.traits, trial.weights + int(rows * trial.row_values)
     trainable = {name for name, p in module.named_parameters() if p.requires_grad}
-    if not traits.random and _stackable(module, data):
-        if (step := dense_step(module, loss)) and agrees(
-            dense := partial(Stacked, step, trainable)
-        ):
+
+    def vmapped() -> Engine:
+        return Stacked(vmapped_step(module, loss, traits.stand_ins), trainable)
+
+    if stackable and not traits.random:
+        step = dense_step(module, loss)
+        if step and trial.agrees(dense := partial(Stacked, step, trainable)):
             return Choice("dense", dense, dense, values)
-
-        def vmapped() -> Engine:
-            return Stacked(vmapped_step(module, loss, traits.stand_ins), trainable)
-
-        if values <= VMAP_VALUES and agrees(vmapped):
+        if values <= VMAP_VALUES and trial.agrees(vmapped):
             return Choice("vmap", vmapped, partial(Looped, module, loss, traits), values)
     shortcuts = {
         "channels_last": any(isinstance(layer, nn.Conv2d) for layer in module.modules()),
@@ -87,10 +64,44 @@ def choose_engine(
     }
     for shortcut, applies in shortcuts.items():
         faster = replace(traits, **{shortcut: True})
-        if applies and not traits.random and agrees(partial(Looped, module, loss, faster)):
+        if applies and not traits.random and trial.agrees(partial(Looped, module, loss, faster)):
             traits = faster
     looped = partial(Looped, module, loss, traits)
     return Choice("loop", looped, looped, values, traits.random)
+
+
+class _Trial:
+    """One step of the plain loop on a few real rows, and what it showed of the module."""
+
+    def __init__(
+        self, module: nn.Module, loss: Loss, x: Tensor, y: Tensor, sizes: Sequence[int]
+    ) -> None:
+        self._start = {name: tensor.detach() for name, tensor in travelling(module).items()}
+        picks = [torch.arange(size) * (n + 1) % len(y) for n, size in enumerate(sizes)]
+        self._rows = [(x[rows], y[rows]) for rows in picks]
+        loop, activations = Looped(module, loss, Traits()), list[int]()
+        for layer in loop.module.modules():
+            if not any(layer.children()) and not isinstance(layer, torch.jit.ScriptModule):
+                layer.register_forward_hook(partial(_count_outputs, activations))
+        with torch.random.fork_rng(devices=[]):
+            before = torch.get_rng_state()
+            self._expected = self._run(loop)
+            random = not torch.equal(before, torch.get_rng_state())
+        self.traits = Traits(loop.used_stand_ins, random)
+        self.weights = sum(map(torch.numel, self._start.values()))
+        self.row_values = sum(activations) / sum(sizes) + x[0].numel()
+
+    def agrees(self, make: Callable[[], Engine]) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
+                return _close(self._run(make()), self._expected)
+        except Exception:  # whatever the module cannot do in this engine, the loop can
+            return False
+
+    def _run(self, engine: Engine) -> Trained:
+        nodes = [Node(x, y, np.random.default_rng(len(y))) for x, y in self._rows]
+        return engine.train(self._start, nodes, Work(epochs=1, batch=len(nodes[0].y), lr=1.0))
 
 
 def _count_outputs(counts: list[int], layer: nn.Module, _inputs: object, output: object) -> None:

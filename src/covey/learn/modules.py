@@ -50,11 +50,21 @@ def check_module(module: nn.Module) -> nn.Module:
 
 
 @torch.enable_grad()  # or a scripted module's copy would be frozen
-def clone(module: nn.Module) -> nn.Module:
-    """A deep copy, even of a module that keeps a computed tensor, as `weight_norm` does."""
+def clone(module: nn.Module, weights: Arrays | None = None) -> nn.Module:
+    """A deep copy, even of a module that keeps a computed tensor, as `weight_norm` does.
+
+    Given `weights`, the copy has those, and takes over their memory where it can.
+    """
     held = (value for layer in module.modules() for value in vars(layer).values())
     computed = [value for value in held if isinstance(value, Tensor) and not value.is_leaf]
-    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+    ready: dict[int, Tensor] = {id(tensor): tensor.detach().clone() for tensor in computed}
+    for name, tensor in travelling(module).items():
+        if weights and type(tensor) is nn.Parameter:
+            ready[id(tensor)] = nn.Parameter(torch.from_numpy(weights[name]).to(tensor.dtype))
+    copied = copy.deepcopy(module, ready)
+    if weights:
+        write_weights(copied, weights)
+    return copied
 
 
 def adopt(module: nn.Module) -> nn.Module:
