@@ -1,11 +1,13 @@
 """What every way of training a block shares: the settings, the batches and the result."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from numpy.random.bit_generator import ISeedSequence
 from torch import Tensor
 
@@ -13,6 +15,16 @@ from covey.core.wire import Array
 from covey.learn.modules import Tensors
 
 Loss = Callable[..., Any]
+
+
+@contextmanager
+def threads(count: int, usual: int) -> Iterator[None]:
+    """Small work is faster on one, since idle threads spin and take cores from other parties."""
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def node_generator(seed: int, round: int, node: int) -> np.random.Generator:

@@ -17,12 +17,13 @@ from covey.core.errors import UserError
 from covey.core.job import Job, Model
 from covey.core.wire import Array, Arrays
 from covey.data.schema import Schema
-from covey.learn.local import Loss
+from covey.learn.local import Loss, threads
 from covey.learn.modules import adopt, clone, write_weights
 from covey.learn.table_model import Forward, TableModel, model_metadata
 from covey.learn.trainer import Trainer
 
 ROWS = 4096  # scored at a time
+SMALL = 1e8  # rows × parameters; about a millisecond's work
 
 
 def build(model: Model | nn.Module, schema: Schema, seed: int) -> nn.Module:
@@ -126,9 +127,10 @@ def float_type(module: nn.Module) -> torch.dtype:
 def forward(module: nn.Module) -> Forward:
     """Runs the module on the given weights or, given none, on its own."""
     module, lock, loaded = clone(module).eval(), threading.Lock(), [Arrays()]
+    cores, size = torch.get_num_threads(), sum(map(torch.numel, module.parameters()))
 
     def run(weights: Arrays, x: Array) -> Array:
-        with lock, torch.no_grad():
+        with lock, torch.no_grad(), threads(cores if len(x) * size > SMALL else 1, cores):
             if weights and weights is not loaded[0]:
                 write_weights(module, weights)
                 loaded[0] = weights

@@ -1,8 +1,7 @@
 """Local training for blocks of nodes. A real site is a block of one."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from covey.core.job import Training
 from covey.core.task import Block, Query
 from covey.core.wire import Array, Arrays
 from covey.learn.engines import VMAP_VALUES, choose_engine
-from covey.learn.local import Engine, Loss, Node, Work, node_generator
+from covey.learn.local import Engine, Loss, Node, Work, node_generator, threads
 from covey.learn.losses import plain
 from covey.learn.modules import Tensors, travelling
 from covey.learn.packing import pack
@@ -64,7 +63,7 @@ class Trainer:
         if not nodes:
             zeros = {name: np.zeros((count, *a.shape), a.dtype) for name, a in query.arrays.items()}
             return zeros, np.zeros((count, 2))
-        with self._spare_cores(), torch.enable_grad():
+        with threads(self._spare_cores(), self._cores), torch.enable_grad():
             updates, losses = self._engine(count).train(start, nodes, work)
         return {name: _padded(updates[name], count) for name in start}, _padded(losses, count)
 
@@ -74,15 +73,10 @@ class Trainer:
             made[make] = make()
         return made[make]
 
-    @contextmanager
-    def _spare_cores(self) -> Iterator[None]:
+    def _spare_cores(self) -> int:
         """Cores that no block will use help within each step, where steps are large enough."""
         large = self.choice.step_values > VMAP_VALUES
-        torch.set_num_threads(max(1, self._cores // self._blocks_at_once) if large else 1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(self._cores)
+        return max(1, self._cores // self._blocks_at_once) if large else 1
 
     def _lr(self, query: Query) -> float:
         """The job's rate or, where it sets none, the coordinator's choice."""

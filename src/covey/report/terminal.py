@@ -60,6 +60,7 @@ class Terminal(Watcher):
     def round(self, line: Line, most: int) -> None:
         text = f"round {line['round']}  {format_scores(line)}"
         if self._err.is_terminal:
+            text = "  ".join(text.split("  ")[:4])  # the bar needs room on an 80-column screen
             if not self._progress:
                 columns = (BarColumn(12), TimeElapsedColumn(), TextColumn("{task.description}"))
                 self._progress = Progress(*columns, console=self._err, transient=True)
