@@ -1,6 +1,8 @@
 """Every engine must give what a plain PyTorch loop gives."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from torch.nn import functional
 
 import covey
 from covey.core.task import TRAIN, Block, Query
-from covey.learn.local import node_generator
+from covey.learn.local import node_generator, threads
 from covey.learn.modules import read_weights
 from covey.learn.trainer import Trainer
 
@@ -205,3 +207,22 @@ def test_a_first_node_of_one_row_does_not_hide_that_a_module_mixes_rows():
         Trainer(model, functional.cross_entropy, nodes, covey.Training(batch=2)).choice.name
         == "loop"
     )
+
+
+def test_a_new_worker_keeps_its_thread_count_whatever_another_sets():
+    """PyTorch sums in another order on more threads, so a seed would not repeat."""
+
+    def work():
+        with threads(1, usual):
+            turns.wait()
+            turns.wait()
+            torch.ones(10**5).sum()
+            return torch.get_num_threads()
+
+    usual, turns = torch.get_num_threads(), threading.Barrier(2)
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(work)
+        turns.wait()
+        with threads(2, usual):
+            turns.wait()
+            assert found.result() == 1

@@ -20,6 +20,7 @@ Loss = Callable[..., Any]
 @contextmanager
 def threads(count: int, usual: int) -> Iterator[None]:
     """Small work is faster on one, since idle threads spin and take cores from other parties."""
+    torch.get_num_threads()  # or a new thread's first operation adopts what another thread last set
     torch.set_num_threads(count)
     try:
         yield
