@@ -21,7 +21,9 @@ def needing(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (library := str(error.name).partition(".")[0]) not in EXTRAS[extra]:
             raise
+        # Whoever installed a wheel has no folder, and the name "covey" may be another's on PyPI.
         raise UserError(
-            f'This needs {library}. In Covey\'s folder, run: pip install ".[{extra}]"',
+            f"This needs {library}. Run: pip install {' '.join(EXTRAS[extra])} "
+            f'(or, in a clone of Covey: pip install ".[{extra}]")',
             public=f"it has not installed {library}",
         ) from None
