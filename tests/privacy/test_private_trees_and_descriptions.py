@@ -19,6 +19,7 @@ from covey.core.task import Block, Query
 from covey.data.sites import load_sites
 from covey.data.units import by_units
 from covey.horizontal.boosting.nodes import TreeNodes
+from covey.horizontal.statistics.nodes import DescribingNodes
 from covey.horizontal.statistics.sites import load_whole_sites
 
 TREES = {"model": "trees", "training": {"rounds": 5}}
@@ -61,9 +62,7 @@ def test_one_unit_moves_no_answer_by_more_than_one(tmp_path, unit, target):
             site = by_units(load_sites(job.table, [path], 0, print)[0], job)
             nodes = TreeNodes(job, "abc", {0: site}, print, False)
         else:
-            nodes = statistics._Nodes.of(
-                job, 3, {0: load_whole_sites(job, [path], print)[0]}, print
-            )
+            nodes = DescribingNodes(job, 3, {0: load_whole_sites(job, [path], print)[0]}, print)
         block = Block([0], b"k" * 32, states=MemoryStates())
         found = (nodes.contribute(query, block).parts.values() for query in queries)
         return [np.concatenate([part.ravel() for part in parts]) for parts in found]

@@ -1,4 +1,4 @@
-"""A member's side of deployed jobs: its data, its operator, and the loop that answers requests."""
+"""A member's side of deployed jobs: its operator, its policy, and the loop that answers."""
 
 import contextlib
 import json
@@ -8,18 +8,15 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from covey.aggregate.plan import Manifest, Plan, needs_collaborator
+from covey.aggregate.plan import Manifest, Plan
 from covey.api.edge import Edge
-from covey.api.energy.anomalies import AlertingPart
 from covey.api.gossip import GOSSIP, INTRODUCTIONS, Gossip
-from covey.api.offer import read_offer, stand_ins
-from covey.api.parts import SUMMARY, Joined, TablePart, sent_model
+from covey.api.holdings import Holdings
+from covey.api.parts import SUMMARY, Joined, sent_model
 from covey.api.tasks import task_named
 from covey.api.vertical.member import VerticalPart
-from covey.core.energy import ENERGY_TASKS
-from covey.core.errors import CoveyError, ProtocolError, StoppedError, UserError, require
+from covey.core.errors import CoveyError, ProtocolError, StoppedError, UserError
 from covey.core.files import holding, write_atomically
 from covey.core.task import Watcher
 from covey.core.wire import Message, decode, refusal
@@ -27,7 +24,6 @@ from covey.report.disclosure import in_words, neighbours_in_words
 from covey.runtime.deployment.attendant import (
     UNREPORTED,
     AnyPart,
-    Assisting,
     Attendant,
     Part,
     SupersededError,
@@ -40,16 +36,6 @@ from covey.runtime.policy import Policy, default_policy
 
 FAREWELL_SECONDS = 3.0  # for a last reply to leave before the process does
 RECEIPT_SECONDS = 5.0  # that a site with the model dials on, to tell the coordinator so
-
-
-@dataclass(frozen=True)
-class Holdings:
-    """What the site's own program brings: a file, rows or a client, and a Python job's code."""
-
-    data: Any
-    model: Any = None
-    loss: Any = None
-    test: Any = None
 
 
 @dataclass(frozen=True)
@@ -87,8 +73,7 @@ class Attendance:
             if (home.role == "edge") != bool(self.serving.lead):
                 raise UserError(
                     "--lead goes with an invitation that was made with --edge, and names the "
-                    "edge's "
-                    "own federation."
+                    "edge's own federation."
                 )
             self._check_data()
             patience = math.inf if stay else wait
@@ -108,9 +93,8 @@ class Attendance:
                 home.notes[GOSSIP] = None
                 return self._conclude(attendant, bytes.fromhex(unreported))
             while True:
-                if not self._gossip.unfinished and (
-                    joined := self._attend(attendant, patience, stay)
-                ):
+                among_peers = self._gossip.unfinished
+                if not among_peers and (joined := self._attend(attendant, patience, stay)):
                     return joined
                 self._gossip.take_part(self._policy().max_message_mb << 20, self._log)
                 self._report(joined := self._done.pop())
@@ -150,9 +134,8 @@ class Attendance:
         self.watcher.inform(f"The model of this site's last run is already in {folder}.")
         try:
             summary = json.loads((folder / SUMMARY).read_bytes())
-            if (
-                summary.get("task") in ENERGY_TASKS
-            ):  # its results are all written, and need no model
+            task = task_named(summary.get("task"))
+            if task and not task.hands_over_model:  # its results are all written
                 self._done.append(Joined(folder, summary))
             else:
                 attendant.keep(run, sent_model(folder).read_bytes(), summary)
@@ -231,35 +214,8 @@ class Attendance:
         return self.approve(self._home.name, manifest, part.attachment, shown)
 
     def _take_up(self, offer: Message, policy: Policy) -> AnyPart:
-        own, name, is_site = self.holdings, self._home.name, self._home.role == "site"
-        job, attached = read_offer(offer, *((own.model, own.loss) if is_site else stand_ins(offer)))
-        assisting = not is_site and not job.vertical
-        require(not assisting or needs_collaborator(job), "it is a collaborator, and holds no data")
-        policy.check(name, job, assisting)  # before any code that the job names is imported
-        if assisting:
-            return Assisting(job)
-        data = self.folder / (policy.data or "") if own.data is None else own.data
-        if is_site and isinstance(data, Path) and data.is_dir() and not job.energy:
-            raise UserError(f"{data} is a folder. Name the site's table with --data.")
-        if (task := task_named(job.task)) and isinstance(data, Path):
-            part = task.part(job, attached, name, data, self.watcher, self._done.append)
-            if isinstance(part, AlertingPart):
-                part.alerting = lambda: self._policy().alerts
-            return part
-        if bool(job.data or task) != isinstance(data, Path):
-            wanted = "a file" if job.data or task else "tensors"
-            raise UserError(f"The job is on {wanted}.", public=f"it does not hold {wanted}")
-        if isinstance(data, Path) and job.vertical:
-            return VerticalPart(job, attached, self._home, data, own.model, self.watcher)
-        if isinstance(data, Path):
-            return TablePart(job, attached, name, data, self.watcher, self._done.append)
-        if job.kind == "client":
-            from covey.api.clients import ClientPart
-
-            return ClientPart(job, attached, data, self._done.append)
-        from covey.api.tensors import TensorPart  # a job on tables may not need PyTorch
-
-        return TensorPart(job, attached, data, own.test, self._done.append)
+        done = self._done.append
+        return self.holdings.take_up(offer, self._home, policy, self._policy, self.watcher, done)
 
     def _check_data(self) -> None:
         data = self.holdings.data

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import cast
 
 from covey.api.nodes import NodeTask
-from covey.api.tasks import Served, task_named
+from covey.api.sides import Served
+from covey.api.tasks import task_named
 from covey.core.errors import require
 from covey.core.task import Watcher
 from covey.core.wire import Message, parsed
 from covey.learn.table_model import MODEL_FILE
-from covey.runtime.deployment.attendant import OFFER, Attendant
+from covey.runtime.deployment.attendant import OFFER, Attendant, Summing
 from covey.runtime.deployment.home import Home
 from covey.runtime.deployment.state import Log, Notes
 from covey.runtime.gossip.cards import Cards, own_card
@@ -60,7 +61,8 @@ class Gossip:
         manifest, cards = manifest.waiting(told.deadline), told.cards
         job, record = manifest.job, PeerRecord(folder)
         task = task_named(job.task)
-        served: Served = task.served(job, Path(), watcher) if task else part.served  # type: ignore[union-attr]
+        assert isinstance(part, Summing)
+        served: Served = task.served(job, Path(), watcher) if task else part.served
         if start := record.start():  # or a leader that starts over would show its own weights
             cast(NodeTask, served).begin_with(start)
         mesh = Mesh(home, run, manifest.names, cards, self.bind, most, record.traffic, log, watcher)

@@ -1,15 +1,19 @@
-"""A deployed site's part in a job on tables, and what any site keeps of a run."""
+"""A deployed site's side of a job on its own file, and what any site keeps of a run."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel, ValidationError
+
+from covey.api.run import SUMMARY as SUMMARY
 from covey.api.tables import ServedTables
-from covey.core.errors import UserError, require
+from covey.core.errors import ProtocolError, UserError, require
 from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.core.task import Block, Follower, Watcher
@@ -22,8 +26,10 @@ from covey.learn import metrics
 from covey.learn.table_model import MODEL_FILE, SHARED_FILE, TableModel
 from covey.runtime.deployment.attendant import Summing
 from covey.runtime.deployment.enlistment import NO_ROWS
+from covey.runtime.policy import Policy
 
-SUMMARY = "summary.json"
+Held = TypeVar("Held")
+Result = TypeVar("Result", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -35,32 +41,67 @@ class Joined:
     model: Any = None  # the trained module, where the site passed one
 
 
-class TablePart(Summing):
-    def __init__(
-        self,
-        job: Job,
-        attached: bytes,
-        name: str,
-        path: Path,
-        watcher: Watcher,
-        done: Callable[[Joined], None],
-    ) -> None:
-        self.job, self._name, self._path, self._done = job, name, path, done
-        earlier = TableModel.parse(attached) if attached else None
-        self._task, self.attachment = TableTask(job, watcher, earlier), ""
-        self.served = ServedTables(self._task)
-        if earlier:
-            self.attachment = (
-                f"a model (SHA-256 {hashlib.sha256(attached).hexdigest()}) with the classes "
-                f"{list(earlier.schema.target.classes)} and the inputs {earlier.schema.inputs}"
-            )
+@dataclass
+class FilePart(Summing, Generic[Held]):
+    """A task adds `load`, `follower` and `finish`, and may add `make_own`."""
+
+    job: Job
+    attached: bytes  # what the coordinator sent with the job
+    name: str
+    path: Path
+    policy: Callable[[], Policy]  # as it stands now; its operator may edit it during a run
+    watcher: Watcher
+    done: Callable[[Joined], None]
+    attachment: str = ""
+
+    @abstractmethod
+    def load(self) -> tuple[Held, str]:
+        """The site's data and its digest. It is read once, and only after the job is approved."""
+
+    @property
+    def held(self) -> Held:
+        return self._loaded[0]
 
     @property
     def data_digest(self) -> str:
         return self._loaded[1]
 
+    def keep(
+        self, folder: Path, summary: dict[str, Any], files: Mapping[str, bytes] | None = None
+    ) -> None:
+        """Stores results at the site, and tells its operator."""
+        self.done(_store(folder, summary, files or {}))
+
+    @cached_property
+    def _loaded(self) -> tuple[Held, str]:
+        return self.load()
+
+
+@dataclass
+class TablePart(FilePart[Site]):
+    def __post_init__(self) -> None:
+        earlier = TableModel.parse(self.attached) if self.attached else None
+        self._task = TableTask(self.job, self.watcher, earlier)
+        self.served = ServedTables(self._task)
+        if earlier:
+            self.attachment = (
+                f"a model (SHA-256 {hashlib.sha256(self.attached).hexdigest()}) with the classes "
+                f"{list(earlier.schema.target.classes)} and the inputs {earlier.schema.inputs}"
+            )
+
+    def load(self) -> tuple[Site, str]:
+        job, path, notice = self.job, self.path, self.watcher.notice
+        site = (
+            load_units(job, self.name, path, notice)
+            if job.private
+            else load_site(job.table, self.name, path, job.training.seed, notice)
+        )
+        if site is None:
+            raise UserError(f"{path} has no row with a value in {job.table.target!r}.", NO_ROWS)
+        return site, file_digest(path)
+
     def follower(self, names: Sequence[str], node: int) -> Follower:
-        return self._task.follower(names, {node: self._loaded[0]})
+        return self._task.follower(names, {node: self.held})
 
     def finish(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
         job, trained = self.job, TableModel.parse(model)
@@ -70,11 +111,11 @@ class TablePart(Summing):
         require(same_target, "the model is not of the job's target")
         if not trained.partial:
             self._forward(trained)  # it refuses layers that do not fit
-        self._done(keep(folder, model, summary))
+        self.done(keep(folder, model, summary))
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
         job, trained = self.job, TableModel.parse(model)
-        site, shared = self._loaded[0], None
+        site, shared = self.held, None
         if job.personal.method:
             sites, ending, shared = {own.nodes[0]: site}, summary.get("personal"), model
             (trained,) = self._task.own_models(trained, sites, own.states, ending)
@@ -83,23 +124,23 @@ class TablePart(Summing):
         if len(y):
             outputs = self._forward(trained)(x)
             scores = metrics.scores(metrics.count_scores(outputs, y), trained.schema.target.std)
-        self._done(keep(folder, trained.saved, summary, scores, len(y), held_out, shared))
+        self.done(keep(folder, trained.saved, summary, scores, len(y), held_out, shared))
 
     def _forward(self, trained: TableModel) -> Callable[[Array], Array]:
         return trained.forward(self.job.model if self.job.kind == "module" else None)
 
-    @cached_property
-    def _loaded(self) -> tuple[Site, str]:
-        job, path, notice = self.job, self._path, self._task.watcher.notice
-        site = (
-            load_units(job, self._name, path, notice)
-            if job.private
-            else load_site(job.table, self._name, path, job.training.seed, notice)
-        )
-        if site is None:
-            raise UserError(f"{path} has no row with a value in {job.table.target!r}.", NO_ROWS)
-        with path.open("rb") as file:
-            return site, hashlib.file_digest(file, "sha256").hexdigest()
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_result(kind: type[Result], sent: bytes) -> Result:
+    """The JSON that the coordinator sent at the end of a run."""
+    try:
+        return kind.model_validate_json(sent)
+    except ValidationError:
+        raise ProtocolError("the run's result is malformed") from None
 
 
 def sent_model(folder: Path) -> Path:
@@ -119,10 +160,14 @@ def keep(
 
     Where the site has made the model itself, `shared` is what the coordinator sent for it.
     """
-    if shared:
-        write_atomically(folder / SHARED_FILE, shared)
     if scores is not None:
         summary = summary | {"own_metrics": scores, "own_rows": rows, "own_held_out": held_out}
-    write_atomically(folder / MODEL_FILE, model)
+    return _store(folder, summary, ({SHARED_FILE: shared} if shared else {}) | {MODEL_FILE: model})
+
+
+def _store(folder: Path, summary: dict[str, Any], files: Mapping[str, bytes]) -> Joined:
+    """The summary goes last, since it marks the run as complete."""
+    for name, content in files.items():
+        write_atomically(folder / name, content)
     write_atomically(folder / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
     return Joined(folder, summary)

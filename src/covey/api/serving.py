@@ -6,8 +6,9 @@ from pathlib import Path
 from covey.api.nodes import node_task
 from covey.api.offer import make_offer
 from covey.api.run import Run, recording
+from covey.api.sides import Served
 from covey.api.tables import ServedTables, table_task
-from covey.api.tasks import Served, task_named
+from covey.api.tasks import task_named
 from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.sections import Simulation

@@ -7,11 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from covey.core.energy import ENERGY_TASKS, EnergySection
 from covey.core.energy.anomalies import Anomalies
@@ -34,23 +30,12 @@ from covey.core.sections import (
     Trust,
     algorithm_name,
 )
-from covey.core.values import (
-    NAME,
-    Section,
-    Unit,
-)
+from covey.core.values import NAME, Section, Unit
 
-Task = Literal[
-    "horizontal",
-    "vertical",
-    "transfer",
-    "describe",
-    "reinforce",
-    "forecast",
-    "baseline",
-    "anomalies",
-    "dispatch",
-]
+TrainingTask = Literal["horizontal", "vertical", "transfer"]
+# Each is a module of that name: see `api.tasks`.
+ModuleTask = Literal["describe", "reinforce", "forecast", "baseline", "anomalies", "dispatch"]
+Task = Literal[TrainingTask, ModuleTask]
 ROUNDS = 50  # where the job states none and nothing else would stop it
 MOST_ROUNDS = 1000  # where convergence or patience is expected to stop it first
 PATIENCE = 15

@@ -1,20 +1,19 @@
 """An anomalies job, simulated or deployed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from pydantic import ValidationError
 
 from covey.aggregate.sum import Sum
-from covey.api.energy.common import SPAN_WORDS, HomePart, Operator, Simulated
-from covey.api.parts import Joined
+from covey.api.energy.common import SPAN_WORDS, HomePart, HomesSimulation, Simulated
+from covey.api.parts import read_result
 from covey.api.run import Run
-from covey.core.errors import ProtocolError
+from covey.api.sides import Lead, commit_only_round
+from covey.api.tasks import Task
 from covey.core.job import Job
-from covey.core.task import Block, Follower, Query, Watcher
+from covey.core.task import Block, Query, Watcher
 from covey.energy.anomalies.lead import agree_days, lead
 from covey.energy.anomalies.nodes import COUNT, AnomalyNodes, Terms
 from covey.energy.anomalies.scores import KINDS
@@ -25,40 +24,10 @@ SIMULATED_FINDINGS = f"homes/{FINDINGS}"
 
 
 def check(job: Job, folder: Path, watcher: Watcher) -> list[str]:
-    homes, nodes = _simulated(job, folder, watcher)
-    with homes.summing(nodes, Record(), False) as sums:
+    homes = _Simulation(job, folder, watcher)
+    with homes.summing(Record()) as sums:
         agree_days(sums)
-    return homes.check(nodes, totals(job))
-
-
-def simulate(
-    job: Job, folder: Path, out: Path | None, full_protocol: bool, watcher: Watcher
-) -> Run:
-    homes, nodes = _simulated(job, folder, watcher)
-
-    def at_homes(record: Record) -> None:
-        if record.durable:
-            terms = Terms.model_validate(record.checkpoint.notes["terms"])
-            blocks = nodes.blocks(Query(COUNT), Block(range(len(homes.names))))
-            found = pl.concat(nodes.findings(terms, Block(block)) for block in blocks)
-            record.write(SIMULATED_FINDINGS, found.write_csv().encode())
-
-    return homes.run(_Operator(homes.job), nodes, out, full_protocol, at_homes)
-
-
-def served(job: Job, folder: Path, watcher: Watcher) -> Operator:
-    return _Operator(job)
-
-
-def part(
-    job: Job,
-    attached: bytes,
-    name: str,
-    path: Path,
-    watcher: Watcher,
-    done: Callable[[Joined], None],
-) -> HomePart:
-    return AlertingPart(job, name, path, watcher, done)
+    return homes.check(totals(job))
 
 
 def totals(job: Job) -> list[str]:
@@ -90,20 +59,10 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
             yield f"{what} are in {folder / name}"
 
 
-def _simulated(job: Job, folder: Path, watcher: Watcher) -> tuple[Simulated, AnomalyNodes]:
-    """Whoever simulates holds every home's data, so the job speaks for their policies."""
-    homes = Simulated.load(job, folder, watcher)
-    return homes, AnomalyNodes(homes.job, homes.homes, lambda: True)
-
-
-class _Operator(Operator):
+class _Lead(Lead):
     def lead(self, sums: Sum, record: Record, watcher: Watcher) -> None:
-        """All of it is one round. A restart asks the same questions, and gets the same answers."""
-        state = record.checkpoint
         terms, found = lead(sums, watcher)
-        state.notes |= {"terms": terms.model_dump(mode="json"), "found": found}
-        state.round, state.done = 1, True
-        record.commit({"round": 1})
+        commit_only_round(record, terms=terms.model_dump(mode="json"), found=found)
 
     def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
         notes = record.checkpoint.notes
@@ -121,27 +80,36 @@ class _Operator(Operator):
             alerts = pl.DataFrame(found["alerts"], ["site", "kind", "meter_days"], orient="row")
             record.write(ALERTS, alerts.write_csv().encode())
         metrics = {"meter_days": found["days"], "flagged": sum(found["flagged"])}
-        summary = self.summarise(
-            record, sites, metrics | dict(zip(KINDS, found["flagged"], strict=True))
-        )
-        return Run(summary, record.history, None, lambda: counts), terms.model_dump_json().encode()
+        metrics |= zip(KINDS, found["flagged"], strict=True)
+        return self.conclude(record, sites, counts, metrics), terms.model_dump_json().encode()
 
 
-@dataclass
-class AlertingPart(HomePart):
-    alerting: Callable[[], bool] = lambda: False  # whether the site's policy allows alerts now
-
-    def follower(self, names: Sequence[str], node: int) -> Follower:
-        return AnomalyNodes(self.job, self.homes(node), self.alerting)
+class _Part(HomePart):
+    def follower(self, names: Sequence[str], node: int) -> AnomalyNodes:
+        return AnomalyNodes(self.job, self.homes(node), lambda: self.policy().alerts)
 
     def finish(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        try:
-            Terms.model_validate_json(model)
-        except ValidationError:
-            raise ProtocolError("the thresholds are malformed") from None
+        read_result(Terms, model)
         self.keep(folder, summary)
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        nodes = AnomalyNodes(self.job, self.homes(own.nodes[0]), self.alerting)
-        found = nodes.findings(Terms.model_validate_json(model), own)
+        found = self.follower((), own.nodes[0]).findings(read_result(Terms, model), own)
         self.keep(folder, summary, {FINDINGS: found.write_csv().encode()})
+
+
+class _Simulation(HomesSimulation):
+    def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
+        meters = Simulated.load(job, folder, watcher)
+        # Whoever simulates holds every home's data, so the job speaks for their policies.
+        self.nodes = AnomalyNodes(meters.job, meters.homes, lambda: True)
+        super().__init__(meters, _Lead(meters.job, folder, watcher), self.nodes)
+
+    def at_sites(self, record: Record) -> None:
+        if record.durable:
+            terms = Terms.model_validate(record.checkpoint.notes["terms"])
+            blocks = self.nodes.blocks(Query(COUNT), Block(range(len(self.meters.names))))
+            found = pl.concat(self.nodes.findings(terms, Block(block)) for block in blocks)
+            record.write(SIMULATED_FINDINGS, found.write_csv().encode())
+
+
+TASK = Task(_Lead, _Part, _Simulation, check, totals, report)

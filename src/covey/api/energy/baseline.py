@@ -1,20 +1,21 @@
 """A baseline job, simulated or deployed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError
 
 from covey.aggregate.sum import Sum
-from covey.api.energy.common import SPAN_WORDS, HomePart, Operator, Simulated
-from covey.api.parts import Joined
+from covey.api.energy.common import ISO, SPAN_WORDS, HomePart, HomesSimulation, Simulated
+from covey.api.parts import read_result
 from covey.api.run import Run
-from covey.core.errors import ProtocolError, listing
+from covey.api.sides import Lead, commit_only_round
+from covey.api.tasks import Task
+from covey.core.errors import listing
 from covey.core.job import Job
-from covey.core.task import Block, Follower, Watcher
+from covey.core.task import Block, Watcher
 from covey.core.wire import Array
 from covey.energy.baseline.lead import agree_days, lead, scores
 from covey.energy.baseline.measure import UNITS, are_events, by_window, windows_of
@@ -23,40 +24,15 @@ from covey.energy.baseline.schedule import Schedule, Window
 from covey.runtime.run_folder import Record
 
 CURVES, OWN_CURVES = "baseline.csv", "own_baseline.csv"
-ISO = "%Y-%m-%dT%H:%M:%S%:z"
 
 
 def check(job: Job, folder: Path, watcher: Watcher) -> list[str]:
-    homes = Simulated.load(job, folder, watcher)
-    nodes = BaselineNodes(homes.job, homes.homes)
-    with homes.summing(nodes, Record(), False) as sums:
+    homes = _Simulation(job, folder, watcher)
+    with homes.summing(Record()) as sums:
         terms, schedule = agree_days(sums, watcher)
     events = are_events(windows_of(terms.days(schedule)))
     line = f"Baseline: {job.baseline.rule}; events: {events.sum()}; placebo days: {(~events).sum()}"
-    return homes.check(nodes, totals(job), [line])
-
-
-def simulate(
-    job: Job, folder: Path, out: Path | None, full_protocol: bool, watcher: Watcher
-) -> Run:
-    homes = Simulated.load(job, folder, watcher)
-    nodes = BaselineNodes(homes.job, homes.homes)
-    return homes.run(_Operator(homes.job), nodes, out, full_protocol)
-
-
-def served(job: Job, folder: Path, watcher: Watcher) -> Operator:
-    return _Operator(job)
-
-
-def part(
-    job: Job,
-    attached: bytes,
-    name: str,
-    path: Path,
-    watcher: Watcher,
-    done: Callable[[Joined], None],
-) -> HomePart:
-    return _Part(job, name, path, watcher, done)
+    return homes.check(totals(job), [line])
 
 
 def totals(job: Job) -> list[str]:
@@ -109,14 +85,10 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
             yield f"\nBaseline against actual is in {folder / name}"
 
 
-class _Operator(Operator):
+class _Lead(Lead):
     def lead(self, sums: Sum, record: Record, watcher: Watcher) -> None:
-        """All of it is one round. A restart asks the same questions, and gets the same answers."""
-        state = record.checkpoint
-        terms, found, settled = lead(sums, watcher)
-        state.notes |= {"terms": terms.model_dump(mode="json"), "settled": settled}
-        state.round, state.done, state.arrays["totals"] = 1, True, found
-        record.commit({"round": 1})
+        terms, record.checkpoint.arrays["totals"], settled = lead(sums, watcher)
+        commit_only_round(record, terms=terms.model_dump(mode="json"), settled=settled)
 
     def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
         notes, found = record.checkpoint.notes, record.checkpoint.arrays["totals"]
@@ -134,26 +106,20 @@ class _Operator(Operator):
         facts = {"rule": settings.rule, "events": events, **notes["settled"]}
         if settings.learned:
             facts["learned"] = dict(zip(("trend", "same_day"), terms.fitted or (), strict=True))
-        summary = self.summarise(record, sites, dict(scores(windows, found)), facts)
-        return Run(summary, record.history, None, lambda: curves), terms.model_dump_json().encode()
+        run = self.conclude(record, sites, curves, dict(scores(windows, found)), facts)
+        return run, terms.model_dump_json().encode()
 
 
 class _Part(HomePart):
-    def follower(self, names: Sequence[str], node: int) -> Follower:
+    def follower(self, names: Sequence[str], node: int) -> BaselineNodes:
         return BaselineNodes(self.job, self.homes(node))
 
     def finish(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        try:
-            Terms.model_validate_json(model)
-        except ValidationError:
-            raise ProtocolError("the baseline's terms are malformed") from None
+        read_result(Terms, model)
         self.keep(folder, summary)
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        terms, nodes = (
-            Terms.model_validate_json(model),
-            BaselineNodes(self.job, self.homes(own.nodes[0])),
-        )
+        terms, nodes = read_result(Terms, model), self.follower((), own.nodes[0])
         found = nodes.measure(terms, own)
         schedule = nodes.schedule(terms.agreed)
         curves = _curves(schedule, found.windows, found.baseline.sum(0), found.actual.sum(0))
@@ -161,6 +127,13 @@ class _Part(HomePart):
             ((total, clear),) = nodes.claims(own, found).tolist()
             summary = summary | {"own_delivery": {"kwh": total / UNITS, "clear": bool(clear)}}
         self.keep(folder, summary, {OWN_CURVES: curves.write_csv(datetime_format=ISO).encode()})
+
+
+class _Simulation(HomesSimulation):
+    def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
+        meters = Simulated.load(job, folder, watcher)
+        nodes = BaselineNodes(meters.job, meters.homes)
+        super().__init__(meters, _Lead(meters.job, folder, watcher), nodes)
 
 
 def _curves(
@@ -176,3 +149,6 @@ def _curves(
             "actual_kwh": actual / UNITS,
         }
     )
+
+
+TASK = Task(_Lead, _Part, _Simulation, check, totals, report)

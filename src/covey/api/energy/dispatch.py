@@ -2,25 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError
 
 from covey.aggregate.sum import Sum
-from covey.api.energy.common import SPAN_WORDS, HomePart, Operator, Simulated
-from covey.api.parts import Joined
+from covey.api.energy.common import ISO, SPAN_WORDS, HomePart, HomesSimulation, Simulated
+from covey.api.parts import read_result
 from covey.api.run import Run, place_of
+from covey.api.sides import Lead
 from covey.api.tables import hash_files
+from covey.api.tasks import Task
 from covey.core.energy.devices import Devices
-from covey.core.errors import ProtocolError, listing
+from covey.core.errors import listing
 from covey.core.job import Job
-from covey.core.task import Block, Follower, Watcher
+from covey.core.task import Block, Watcher
 from covey.energy.calendar import Grid
 from covey.energy.dispatch.fleet import ASSUMPTION, devices_of
 from covey.energy.dispatch.goals import goal_of
@@ -33,63 +34,19 @@ from covey.runtime.run_folder import Record
 
 PORTFOLIO, SCHEDULE, SIMULATED = "dispatch.csv", "schedule.csv", "homes/schedule.csv"
 OWN_DEVICES = ".devices.toml"  # in place of the suffix of a deployed home's meter file
-ISO = "%Y-%m-%dT%H:%M:%S%:z"
 GOALS = {"peak": "the lowest peak", "track": "the target", "cost": "the lowest cost"}
 
 
 def check(job: Job, folder: Path, watcher: Watcher) -> list[str]:
-    homes, nodes = _simulated(job, folder, watcher)
-    with homes.summing(nodes, Record(), False) as sums:
+    homes = _Simulation(job, folder, watcher)
+    with homes.summing(Record()) as sums:
         day, found = survey(sums)
     goal_of(job.dispatch, day.horizon, found["load"], found["reach"])  # it may refuse the window
     line = (
         f"Dispatch: for {GOALS[job.dispatch.aim]}, {day.horizon.steps} steps of {day.grid.step} "
         f"minutes from {day.timestamps[0]:%Y-%m-%d %H:%M}, in up to {job.rounds} rounds"
     )
-    return homes.check(nodes, totals(job), [line])
-
-
-def simulate(
-    job: Job, folder: Path, out: Path | None, full_protocol: bool, watcher: Watcher
-) -> Run:
-    homes, nodes = _simulated(job, folder, watcher)
-    records: list[Record] = []
-
-    @cache
-    def schedules() -> pl.DataFrame:
-        return nodes.schedules(Planner(homes.job, records[0].checkpoint).outcome, records[0].states)
-
-    def at_homes(record: Record) -> None:
-        records.append(record)
-        active = nodes.fleet(Grid.model_validate(record.checkpoint.notes["grid"])).active
-        if silent := [homes.names[meter] for meter in np.flatnonzero(~active)]:
-            why = f"for having no reading on that day or in the {HISTORY} before"
-            watcher.notice(f"Not dispatched, {why}: {listing(silent)}.")
-        if record.durable:
-            record.write(SIMULATED, _csv(schedules()))
-
-    def own(name: str) -> pl.DataFrame:
-        return schedules().filter(meter=homes.names[place_of(name, homes.names)])
-
-    operator = _Operator(homes.job, _devices_file(job, folder))
-    return replace(homes.run(operator, nodes, out, full_protocol, at_homes), _build_own=own)
-
-
-def served(job: Job, folder: Path, watcher: Watcher) -> Operator:
-    if job.dispatch.assumes:
-        watcher.notice(ASSUMPTION)
-    return _Operator(job)
-
-
-def part(
-    job: Job,
-    attached: bytes,
-    name: str,
-    path: Path,
-    watcher: Watcher,
-    done: Callable[[Joined], None],
-) -> HomePart:
-    return _Part(job, name, path, watcher, done)
+    return homes.check(totals(job), [line])
 
 
 def totals(job: Job) -> list[str]:
@@ -133,13 +90,13 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
             yield f"{what} is in {folder / name}"
 
 
-@dataclass
-class _Operator(Operator):
-    devices: Path | None = None  # only a simulation has them
+def _served(job: Job, folder: Path, watcher: Watcher) -> Lead:
+    if job.dispatch.assumes:
+        watcher.notice(ASSUMPTION)
+    return _Lead(job, folder, watcher)
 
-    def hash_inputs(self) -> dict[str, str]:
-        return {"devices": json.dumps(hash_files([self.devices], ()))} if self.devices else {}
 
+class _Lead(Lead):
     def lead(self, sums: Sum, record: Record, watcher: Watcher) -> None:
         lead(sums, record, watcher)
 
@@ -155,9 +112,8 @@ class _Operator(Operator):
             "assumed_devices": self.job.dispatch.assumes,
         }
         facts = {"kept_round": notes["best"]["round"], "dispatch": plan}
-        summary = self.summarise(record, sites, planner.figures, facts)
-        outcome = planner.outcome.model_dump_json().encode()
-        return Run(summary, record.history, None, lambda: table), outcome
+        run = self.conclude(record, sites, table, planner.figures, facts)
+        return run, planner.outcome.model_dump_json().encode()
 
 
 class _Part(HomePart):
@@ -167,19 +123,16 @@ class _Part(HomePart):
         listed = [devices.model_dump_json() for devices in self._devices]
         return hashlib.sha256(json.dumps([super().data_digest, listed]).encode()).hexdigest()
 
-    def follower(self, names: Sequence[str], node: int) -> Follower:
+    def follower(self, names: Sequence[str], node: int) -> Households:
         return Households(self.job, self.homes(node), self._devices)
 
     def finish(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        try:
-            Outcome.model_validate_json(model)
-        except ValidationError:
-            raise ProtocolError("the outcome of the dispatch is malformed") from None
+        read_result(Outcome, model)
         self.keep(folder, summary)
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        nodes = Households(self.job, self.homes(own.nodes[0]), self._devices)
-        schedules = nodes.schedules(Outcome.model_validate_json(model), own.states)
+        nodes = self.follower((), own.nodes[0])
+        schedules = nodes.schedules(read_result(Outcome, model), own.states)
         self.keep(folder, summary, {SCHEDULE: _csv(schedules)})
 
     @cached_property
@@ -191,15 +144,42 @@ class _Part(HomePart):
         return devices_of(self.job.dispatch, path if own else None, meters, self.watcher.notice)
 
 
-def _simulated(job: Job, folder: Path, watcher: Watcher) -> tuple[Simulated, Households]:
-    homes = Simulated.load(job, folder, watcher)
-    devices = devices_of(job.dispatch, _devices_file(job, folder), homes.names, watcher.notice)
-    return homes, Households(homes.job, homes.homes, devices)
+class _Simulation(HomesSimulation):
+    def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
+        meters = Simulated.load(job, folder, watcher)
+        self._devices = folder / job.dispatch.devices if job.dispatch.devices else None
+        devices = devices_of(job.dispatch, self._devices, meters.names, watcher.notice)
+        self.nodes = Households(meters.job, meters.homes, devices)
+        super().__init__(meters, _Lead(meters.job, folder, watcher), self.nodes)
 
+    def hash_inputs(self) -> dict[str, str]:
+        own = {"devices": json.dumps(hash_files([self._devices], ()))} if self._devices else {}
+        return super().hash_inputs() | own
 
-def _devices_file(job: Job, folder: Path) -> Path | None:
-    return folder / job.dispatch.devices if job.dispatch.devices else None
+    def simulate(self, out: Path | None, full_protocol: bool) -> Run:
+        return replace(super().simulate(out, full_protocol), _build_own=self._schedule_of)
+
+    def at_sites(self, record: Record) -> None:
+        self._record = record
+        active = self.nodes.fleet(Grid.model_validate(record.checkpoint.notes["grid"])).active
+        if silent := [self.meters.names[meter] for meter in np.flatnonzero(~active)]:
+            why = f"for having no reading on that day or in the {HISTORY} before"
+            self.watcher.notice(f"Not dispatched, {why}: {listing(silent)}.")
+        if record.durable:
+            record.write(SIMULATED, _csv(self._schedules))
+
+    def _schedule_of(self, home: str) -> pl.DataFrame:
+        names = self.meters.names
+        return self._schedules.filter(meter=names[place_of(home, names)])
+
+    @cached_property
+    def _schedules(self) -> pl.DataFrame:
+        outcome = Planner(self.job, self._record.checkpoint).outcome
+        return self.nodes.schedules(outcome, self._record.states)
 
 
 def _csv(table: pl.DataFrame) -> bytes:
     return to_csv(table.with_columns(pl.col("timestamp").dt.to_string(ISO))).encode()
+
+
+TASK = Task(_served, _Part, _Simulation, check, totals, report)

@@ -1,8 +1,7 @@
 """A load forecast, simulated or deployed."""
 
-import hashlib
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,15 @@ from typing import Any
 import polars as pl
 
 from covey.aggregate.sum import Sum
-from covey.api.energy.common import SPAN_WORDS, HomePart, Operator, Simulated
-from covey.api.parts import Joined
+from covey.api.energy.common import SPAN_WORDS, HomePart, HomesSimulation, Simulated
+from covey.api.parts import file_digest
 from covey.api.run import Run
+from covey.api.sides import Lead
+from covey.api.tasks import Task
 from covey.core.checkpoint import Checkpoint
 from covey.core.errors import listing
 from covey.core.job import Job
-from covey.core.task import Block, Follower, Watcher
+from covey.core.task import Block, Watcher
 from covey.energy.forecast.lead import Forecaster, model_in
 from covey.energy.forecast.model import ForecastModel
 from covey.energy.forecast.nodes import RIVALS, ForecastNodes
@@ -31,48 +32,14 @@ PORTFOLIO, OWN, SIMULATED_OWN = "forecast.csv", "own_forecast.csv", "homes/forec
 
 
 def check(job: Job, folder: Path, watcher: Watcher) -> list[str]:
-    simulated, state = Simulated.load(job, folder, watcher), Checkpoint()
-    job = simulated.job
-    nodes = ForecastNodes(job, simulated.homes)
-    with simulated.summing(nodes, Record(), False) as sums:
-        Forecaster(job, sums, served(job, folder, watcher).weather, watcher.notice).agree(state)
-    period = _period(model_in(state, job))
+    homes, state = _Simulation(job, folder, watcher), Checkpoint()
+    with homes.summing(Record()) as sums:
+        homes.lead.forecaster(sums, watcher).agree(state)
+    period = _period(model_in(state, homes.job))
     lines = [f"To forecast: {period['from']} to {period['to']}"]
     if job.forecast.settle:
         lines.append("To settle: each site's contribution, scored on the readings of that period")
-    return simulated.check(nodes, totals(job), lines)
-
-
-def simulate(
-    job: Job, folder: Path, out: Path | None, full_protocol: bool, watcher: Watcher
-) -> Run:
-    simulated = Simulated.load(job, folder, watcher)
-    job = simulated.job
-    nodes = ForecastNodes(job, simulated.homes)
-
-    def at_homes(record: Record) -> None:
-        if record.durable:
-            file = io.BytesIO()
-            pl.concat(nodes.own_forecasts(model_in(record.checkpoint, job))).write_parquet(file)
-            record.write(SIMULATED_OWN, file.getvalue())
-
-    return simulated.run(served(job, folder, watcher), nodes, out, full_protocol, at_homes)
-
-
-def served(job: Job, folder: Path, watcher: Watcher) -> "_Operator":
-    file, columns = job.forecast.weather, job.forecast.weather_columns
-    return _Operator(job, Weather.read(folder / file, columns) if file else None)
-
-
-def part(
-    job: Job,
-    attached: bytes,
-    name: str,
-    path: Path,
-    watcher: Watcher,
-    done: Callable[[Joined], None],
-) -> HomePart:
-    return _Part(job, name, path, watcher, done)
+    return homes.check(totals(job), lines)
 
 
 def totals(job: Job) -> list[str]:
@@ -139,18 +106,19 @@ def _of_contributions(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 @dataclass
-class _Operator(Operator):
-    weather: Weather | None
+class _Lead(Lead):
+    def __post_init__(self) -> None:
+        file, columns = self.job.forecast.weather, self.job.forecast.weather_columns
+        self.weather = Weather.read(self.folder / file, columns) if file else None
 
     def hash_inputs(self) -> dict[str, str]:
-        if not self.weather:
-            return {}
-        return {"weather": hashlib.sha256(self.weather.path.read_bytes()).hexdigest()}
+        return {"weather": file_digest(self.weather.path)} if self.weather else {}
+
+    def forecaster(self, sums: Sum, watcher: Watcher) -> Forecaster:
+        return Forecaster(self.job, sums, self.weather, watcher.notice)
 
     def lead(self, sums: Sum, record: Record, watcher: Watcher) -> None:
-        run_rounds(
-            Forecaster(self.job, sums, self.weather, watcher.notice).step, sums, record, watcher
-        )
+        run_rounds(self.forecaster(sums, watcher).step, sums, record, watcher)
 
     def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
         """The run's `model` is the portfolio's forecast, as a table."""
@@ -162,12 +130,11 @@ class _Operator(Operator):
         facts = {"forecast": _period(model)}
         if self.job.forecast.settle:
             facts["contributions"] = state.notes["contributions"]
-        summary = self.summarise(record, sites, state.notes["metrics"], facts, saved)
-        return Run(summary, record.history, None, lambda: table), saved
+        return self.conclude(record, sites, table, state.notes["metrics"], facts, saved), saved
 
 
 class _Part(HomePart):
-    def follower(self, names: Sequence[str], node: int) -> Follower:
+    def follower(self, names: Sequence[str], node: int) -> ForecastNodes:
         return ForecastNodes(self.job, self.homes(node))
 
     def finish(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
@@ -175,7 +142,7 @@ class _Part(HomePart):
         self.keep(folder, summary, {MODEL_FILE: model})
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
-        nodes = ForecastNodes(self.job, self.homes(own.nodes[0]))
+        nodes = self.follower((), own.nodes[0])
         parsed = ForecastModel.parse(model, self.job.forecast.hours)
         table = pl.concat(nodes.own_forecasts(parsed))
         if self.job.forecast.settle:
@@ -183,7 +150,24 @@ class _Part(HomePart):
         self.keep(folder, summary | {"own_metrics": scores(table)}, {OWN: as_csv(table)})
 
 
+class _Simulation(HomesSimulation):
+    def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
+        meters = Simulated.load(job, folder, watcher)
+        self.nodes = ForecastNodes(meters.job, meters.homes)
+        self.lead = _Lead(meters.job, folder, watcher)
+        super().__init__(meters, self.lead, self.nodes)
+
+    def at_sites(self, record: Record) -> None:
+        if record.durable:
+            model, file = model_in(record.checkpoint, self.job), io.BytesIO()
+            pl.concat(self.nodes.own_forecasts(model)).write_parquet(file)
+            record.write(SIMULATED_OWN, file.getvalue())
+
+
 def _period(model: ForecastModel) -> dict[str, Any]:
     stamps = model.context.schedule.times.timestamps
     ends = {"from": stamps[model.timing.start].isoformat(), "to": stamps[-1].isoformat()}
     return ends | {"minutes": model.grid.step, "horizon": model.hours}
+
+
+TASK = Task(_Lead, _Part, _Simulation, check, totals, report)
