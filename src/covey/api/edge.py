@@ -50,10 +50,8 @@ class Edge:
             board = Switchboard(door, bytes(RUN_BYTES), home.folder, Traffic(), log)
             self._board = stack.enter_context(closing(board))
             stack.enter_context(rechecking(board, members, lambda: None))
-            self._branches, self._notes = (
-                Branches(board, members.parties),
-                stack.enter_context(ExitStack()),
-            )
+            self._branches = Branches(board, members.parties)
+            self._notes = stack.enter_context(ExitStack())
             watcher.inform(f"Listening on {' and '.join(door.addresses)}.")
             self.close = stack.pop_all().close
 

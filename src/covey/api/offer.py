@@ -41,8 +41,8 @@ def read_offer(offer: Message, model: Any, loss: Any) -> tuple[Job, bytes]:
         if isinstance(wanted := settings.get(name), str):
             if own[name] is None:
                 raise UserError(
-                    f"The job's {name} is a Python object. Join from Python, passing `{name}=` one "
-                    f"like this:\n{wanted[:2000]}",
+                    f"The job's {name} is a Python object. "
+                    f"Join from Python, passing `{name}=` one like this:\n{wanted[:2000]}",
                     public=f"it has no such {name}",
                 )
             settings[name] = own[name]

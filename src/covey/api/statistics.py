@@ -68,8 +68,8 @@ def _as_description(job: Job) -> Job:
     """What a job says of its tables and their protection. Its target is a column like any other."""
     if job.task not in ("horizontal", "describe") or not job.data:
         raise UserError(
-            "Only sites' tables can be described. Give a horizontal job that names them under "
-            "[data]."
+            "Only sites' tables can be described. "
+            "Give a horizontal job that names them under [data]."
         )
     data = job.data
     privacy = job.privacy.model_dump(exclude_defaults=True, exclude={"clip", "leaf_rows"})

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainSerializer,
     StrictBool,
@@ -21,8 +22,13 @@ ALGORITHMS = (
     *("exact", "fedsgd", "fedavg", "fedavgm", "fedadam", "fedyogi", "fedadagrad"),
     *("fedprox", "scaffold", "fednova"),
 )
+STEERING = ("scaffold", "fednova")  # they sum more than the update, and count local steps
+Aggregation = Literal["masked", "plain", "shared", "paillier"]  # see `aggregate.ways`
+AIDED = ("shared", "paillier")  # the ways of hiding that need a collaborator
 BATCH = 32
 LARGEST_GROUP = 1024
+
+PathText = Annotated[str | None, BeforeValidator(lambda path: None if path is None else str(path))]
 
 
 class Reading(Section):
@@ -167,17 +173,12 @@ class Training(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     weights: Literal["rows", "uniform"] | dict[str, Positive] = "rows"
     patience: Count | None = None
-    start_from: str | None = None
+    start_from: PathText = None
     deadline: Positive = 600.0  # seconds
-
-    @field_validator("start_from", mode="before")
-    @classmethod
-    def _path_as_text(cls, path: object) -> str | None:
-        return None if path is None else str(path)
 
 
 class Privacy(Section):
-    aggregation: Literal["masked", "plain", "shared", "paillier"] = "masked"
+    aggregation: Aggregation = "masked"
     preset: Literal["light", "heavy"] | None = None  # of energy jobs; each task has its own default
     group: Annotated[int, Field(ge=2, le=LARGEST_GROUP)] = 128
     min_nodes: Annotated[int, Field(ge=2)] = 3
@@ -237,14 +238,9 @@ Attack = Literal[
 class Trust(Section):
     robust: StrictBool | Rule = False
     contributions: StrictBool | Literal["exact"] = False
-    validation: str | None = None  # a file of the coordinator's
+    validation: PathText = None  # a file of the coordinator's
     bound: Annotated[Positive, Field(ge=1e-8, le=1e8)] | None = None  # on an update's norm
     adversarial: Annotated[Positive, Field(le=1e8)] | None = None  # how far each input may move
-
-    @field_validator("validation", mode="before")
-    @classmethod
-    def _path_as_text(cls, path: object) -> str | None:
-        return None if path is None else str(path)
 
 
 class Simulation(Section):

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from covey.core.errors import require
-from covey.core.wire import Array, Message
+from covey.core.wire import Array
 from covey.crypto import integers, noise
+from covey.crypto.additive import AdditiveKey
 from covey.crypto.integers import Big
 
 WIDEST_WINDOW = 10  # wider tables fall out of the cache, and gain nothing
@@ -24,24 +24,8 @@ def plaintext_bits(key_bits: int) -> int:
     return key_bits // 3 - 2
 
 
-@dataclass(frozen=True)
-class PublicKey:
-    n: Big
-    noise_base: Big
-
-    @classmethod
-    def read(cls, message: Message, bits: int) -> Self:
-        n, base = integers.from_rows(message.array("key", "|u1", 2, bits // 8))
-        require(n.bit_length() == bits, "the key is not of the job's length")
-        return cls(n, base)
-
-    def rows(self) -> Array:
-        return integers.to_rows([self.n, self.noise_base], self.width)
-
-    @property
-    def width(self) -> int:
-        """Bytes of a ciphertext."""
-        return integers.byte_length(self.n)
+class PublicKey(AdditiveKey):
+    power = 1
 
     def bundle(self, ciphertexts: Sequence[Big], bits: int, together: int) -> Array:
         """Packs runs of plaintexts `bits` apart, under fresh noise that hides their terms."""

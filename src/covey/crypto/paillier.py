@@ -12,42 +12,25 @@ from typing import Self
 import gmpy2
 import numpy as np
 
-from covey.core.errors import require
-from covey.core.wire import Array, Message
+from covey.core.wire import Array
 from covey.crypto import integers, noise
+from covey.crypto.additive import AdditiveKey
 from covey.crypto.integers import Big
 
 WIDEST_WINDOW = 10  # about 130 MB of powers
 
 
-@dataclass(frozen=True)
-class PublicKey:
-    n: Big
-    noise_base: Big
-
-    @classmethod
-    def read(cls, message: Message, bits: int) -> Self:
-        n, base = integers.from_rows(message.array("key", "|u1", 2, bits // 4))
-        require(n.bit_length() == bits, "the key is not of the job's length")
-        return cls(n, base)
-
-    def rows(self) -> Array:
-        return integers.to_rows([self.n, self.noise_base], self.width)
+class PublicKey(AdditiveKey):
+    power = 2
 
     @cached_property
     def modulus(self) -> Big:
         return self.n**2
 
-    @property
-    def width(self) -> int:
-        """Bytes of a ciphertext."""
-        return 2 * integers.byte_length(self.n)
-
     def encrypt(self, plaintexts: Sequence[Big], uses: int) -> Array:
         """`uses` is about how many encryptions this process will make, and sizes its table."""
-        sealed = noise.hide(
-            plaintexts, self.noise_base, self.n, noise.best_window(uses, WIDEST_WINDOW)
-        )
+        window = noise.best_window(uses, WIDEST_WINDOW)
+        sealed = noise.hide(plaintexts, self.noise_base, self.n, window)
         return integers.to_rows(sealed, self.width)
 
     def add(self, *terms: Array) -> Array:
@@ -71,9 +54,8 @@ class PublicKey:
             for index, drop in zip(order.tolist(), drops.tolist(), strict=True):
                 running = running * terms[index] % modulus
                 if drop:
-                    total = (
-                        total * (running if drop == 1 else pow(running, drop, modulus)) % modulus
-                    )
+                    raised = running if drop == 1 else pow(running, drop, modulus)
+                    total = total * raised % modulus
             sums.append(total)
         return integers.to_rows(sums, self.width)
 

@@ -92,11 +92,9 @@ class ScoredClients:
             items = {tally.Item(0, NAMES, name, name): 1 for name in own}
             fewest = _fewest(self._terms.job, range(self._nodes))
             return Contribution.stack([tally.answer(query, items, fewest, key, node, self._nodes)])
-        asked, own, parts = (
-            query.parsed(_Scoring),
-            self._metrics(node, query, query.round),
-            Arrays(),
-        )
+        asked = query.parsed(_Scoring)
+        own = self._metrics(node, query, query.round)
+        parts = Arrays()
         for place, name in enumerate(asked.names):
             require(tally.proof(key, NAMES, name).hex() in asked.proofs, "a metric was guessed")
             value, rows = own.get(name, (0.0, 0))

@@ -47,8 +47,8 @@ def overlap_warning(aligned: Aligned, keys: pl.Series, party: str) -> str | None
     sizes = ", ".join(f"{count:,} at {name!r}" for name, count in aligned.sizes.items())
     return (
         f"{found} common to all parties, of {sizes}. At {party!r} they look like {shape_of(keys)}. "
-        "Check that data.id names the same kind of id in every file, with the same prefix and "
-        "leading zeros."
+        "Check that data.id names the same kind of id in every file, "
+        "with the same prefix and leading zeros."
     )
 
 

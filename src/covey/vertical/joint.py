@@ -88,15 +88,14 @@ async def predict(seat: Seat, holding: Holding, part: Part) -> pl.DataFrame | No
         return None
     if unmatched := len(holding.keys) - len(rows):
         seat.watcher.notice(
-            f"{unmatched:,} rows of {holding.table.source} are not at every party, and get no "
-            "prediction."
+            f"{unmatched:,} rows of {holding.table.source} are not at every party, "
+            "and get no prediction."
         )
     order = np.argsort(rows)
     predictions = spell_out(about.calibration(outputs[order]), about.target)
     ids = holding.spelled_ids(rows[order])
-    return ids.rename({name: f"{name}_id" for name in ids.columns if name in predictions}).hstack(
-        predictions
-    )
+    clashing = {name: f"{name}_id" for name in ids.columns if name in predictions}
+    return ids.rename(clashing).hstack(predictions)
 
 
 def score(outputs: Array, labels: Labelling) -> dict[str, float]:
@@ -126,9 +125,8 @@ async def _score_alone(seat: Seat, rows: Rows, labels: Labelling) -> dict[str, f
 async def _outputs(seat: Seat, weights: Arrays, inputs: Inputs, table: Table, rows: Array) -> Array:
     learner, outputs = learner_of(seat.job), []
     for start in range(0, len(rows), CHUNK):
-        outputs.append(
-            await learner.outputs(seat, weights, inputs, table.take(rows[start : start + CHUNK]))
-        )
+        chunk = table.take(rows[start : start + CHUNK])
+        outputs.append(await learner.outputs(seat, weights, inputs, chunk))
         seat.watcher.progress(f"{seat.name}: predicting", min(start + CHUNK, len(rows)), len(rows))
         await seat.post.breathe()
     return np.concatenate(outputs)

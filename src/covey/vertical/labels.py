@@ -63,10 +63,8 @@ class Labels:
     def loss(self, outputs: Array) -> float:
         if not self.classifying:
             return float(np.square(outputs - self.values).mean())
-        log_p, response = (
-            log_probabilities(outputs)[np.arange(len(outputs)), self.values],
-            self.response,
-        )
+        log_p = log_probabilities(outputs)[np.arange(len(outputs)), self.values]
+        response = self.response
         if response.protects:
             log_p = np.log(response.stray + (response.keep - response.stray) * np.exp(log_p))
         return float(-log_p.mean())
@@ -123,8 +121,8 @@ def label(holding: Holding, job: Job, draws: Draws, notice: Notice) -> Labelling
         raise UserError(f"No row's {data.target!r} is one of data.classes. Correct that list.")
     if other := int(usable.sum() - known.sum()):
         notice(
-            f"{other:,} rows have a label that is none of {listing(classes)}, so they count as "
-            "having none."
+            f"{other:,} rows have a label that is none of {listing(classes)}, "
+            "so they count as having none."
         )
     truth = answers = np.maximum(codes, 0)
     if response.protects:

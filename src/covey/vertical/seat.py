@@ -78,9 +78,8 @@ class Seat:
         self.store.checkpoint.round += 1
         for host in self.cast.hosts if self.leads else ():
             await self.post.receive(host, "kept")
-        line = {"round": self.store.checkpoint.round, "nodes": len(self.cast.parties)} | (
-            line or {}
-        )
+        usual: Line = {"round": self.store.checkpoint.round, "nodes": len(self.cast.parties)}
+        line = usual | (line or {})
         line["seconds"] = time.perf_counter() - self._started
         self._started += line["seconds"]
         self.store.commit(line)

@@ -8,17 +8,12 @@ from covey.vertical.seat import Seat
 
 
 class Stopping:
-    """It lives in the checkpoint, under `name`.
-
-    With no held-out rows, the last round is the best.
-    """
+    """It lives in the checkpoint, under `name`. With no held-out rows, the last round is best."""
 
     def __init__(self, seat: Seat, rows: Rows, name: str) -> None:
-        self._job, self._checkpoint, self._judges = (
-            seat.job,
-            seat.store.checkpoint,
-            rows.held_out > 0,
-        )
+        self._job = seat.job
+        self._checkpoint = seat.store.checkpoint
+        self._judges = rows.held_out > 0
         self._best = self._checkpoint.notes.setdefault(name, {"round": 0, "loss": None})
 
     @property

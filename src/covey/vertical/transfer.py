@@ -88,10 +88,8 @@ async def _learn(seat: Seat, rows: Rows) -> bytes:
     letter = await seat.post.receive(seat.cast.holder, "handover")
     handover, inputs = parsed(_Handover, letter.header), rows.inputs
     schema = Schema(features=inputs.features, target=handover.target, reading=inputs.reading)
-    weight, bias = (
-        weights["weight"] * handover.calibration.scale,
-        handover.calibration(weights["bias"]),
-    )
+    weight = weights["weight"] * handover.calibration.scale
+    bias = handover.calibration(weights["bias"])
     return safetensors.numpy.save(
         {"weight": weight.copy(order="C"), "bias": bias}, model_metadata("linear", schema)
     )
@@ -111,10 +109,8 @@ async def _teach_again(seat: Seat, rows: Rows, targets: Array, labels: Labelling
     each one's target. It is then only the protected label, and says nothing of the columns.
     """
     (learner,), held_out = seat.cast.hosts, slice(rows.training, None)
-    many, known = (
-        (await seat.post.receive(learner, "many", "few")).kind == "many",
-        labels.usable[held_out],
-    )
+    many = (await seat.post.receive(learner, "many", "few")).kind == "many"
+    known = labels.usable[held_out]
     again = many or (len(known) > 0 and known.mean() >= LABELLED)
     await seat.post.send(learner, "again" if again else "enough")
     if not again:

@@ -63,9 +63,9 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
         )
     if "bias" in found:
         yield (
-            f"Placebo on {found['placebo_days']} days: portfolio error "
-            f"{found['portfolio_error']:.1f}%, bias {found['bias']:+.1f}%, meter error "
-            f"{found['meter_error']:.1f}%"
+            f"Placebo on {found['placebo_days']} days: "
+            f"portfolio error {found['portfolio_error']:.1f}%, bias {found['bias']:+.1f}%, "
+            f"meter error {found['meter_error']:.1f}%"
         )
     if "paid_for_nothing" in found:
         yield (

@@ -26,8 +26,8 @@ ISO = "%Y-%m-%dT%H:%M:%S%:z"
 # For each task's `totals`.
 SPAN_WORDS = (
     "Which lengths of interval occur, and on which days three or more sites have a reading. "
-    "Wherever that is asked, it shows the exact count of sites below three, and a rough one up to "
-    "about six."
+    "Wherever that is asked, it shows the exact count of sites below three, "
+    "and a rough one up to about six."
 )
 
 

@@ -70,8 +70,8 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     for whose, found in (("Portfolio", metrics), ("This site", summary.get("own_metrics", {}))):
         if "error" in found:
             yield (
-                f"{whose}: error {found['error']:.1%}, bias {found['bias']:+.1%}; the 10-90% band "
-                f"covers {found['coverage']:.1%}."
+                f"{whose}: error {found['error']:.1%}, bias {found['bias']:+.1%}; "
+                f"the 10-90% band covers {found['coverage']:.1%}."
             )
     for rival in (r for r in RIVALS if {f"skill_vs_{r}", f"home_skill_vs_{r}"} <= set(metrics)):
         yield (

@@ -38,10 +38,9 @@ def sweep(
     for number, point in enumerate(points, 1):
         watcher.progress("trying settings", number - 1, len(points))
         price = Price(number, point.sweep, point.changes, point.lines)
+        metric = prices[0].metric if prices else None
         try:
-            prices.append(
-                _measure(price, point, job, trial, repeats, prices[0].metric if prices else None)
-            )
+            prices.append(_measure(price, point, job, trial, repeats, metric))
         except UserError as error:
             if not prices:  # the job itself is at fault
                 raise
@@ -57,10 +56,8 @@ def _measure(
     noisy = job.privacy.label_epsilon != "off" if job.vertical else job.private
     runs = [trial(job, False, Watcher()) for _ in range(repeats if noisy else 1)]
     summary, found = runs[-1][0].summary, runs[-1][1]
-    if (
-        not (metric := metric or next((name for name in SCORES if name in found), None))
-        or metric not in found
-    ):
+    metric = metric or next((name for name in SCORES if name in found), None)
+    if not metric or metric not in found:
         raise UserError("There is no score to compare. Hold rows out, or pass a test set.")
     scores = [scores[metric] for _, scores in runs]
     seconds, timing = summary["seconds"], "measured" if job.vertical else "hiding skipped"
@@ -103,9 +100,8 @@ def _time_in_full(job: Job, trial: Trial, rounds: int) -> tuple[float, str]:
     try:
         trial(job, True, watch)
     except _EnoughError:
-        return watch.seconds + statistics.median(watch.rounds) * max(
-            rounds - len(watch.rounds), 0
-        ), "estimated"
+        left = max(rounds - len(watch.rounds), 0)
+        return watch.seconds + left * statistics.median(watch.rounds), "estimated"
     return watch.seconds, "measured"
 
 
@@ -120,17 +116,12 @@ class TableTrials:
     def __post_init__(self) -> None:
         job, data = self.job, self.job.table
         points_for(job, None)  # it refuses a job that trains nothing
-        private = job.model_copy(
-            update={"privacy": job.privacy.model_copy(update={"epsilon": 1.0})}
-        )
-        sites = load_sites(
-            data, find_files(data, self.folder), job.training.seed, self.watcher.notice
-        )
+        privacy = job.privacy.model_copy(update={"epsilon": 1.0})
+        private, files = job.model_copy(update={"privacy": privacy}), find_files(data, self.folder)
+        sites = load_sites(data, files, job.training.seed, self.watcher.notice)
         self._units = [by_units(site, private) for site in sites]
         # Without noise, a cell that cannot be read is an error again.
-        self._plain = [
-            _split_like(site, units) for site, units in zip(sites, self._units, strict=True)
-        ]
+        self._plain = list(map(_split_like, sites, self._units))
 
     def __call__(
         self, job: Job, full_protocol: bool, watcher: Watcher
@@ -143,9 +134,9 @@ class TableTrials:
         scored: list[Any] = [own.held_out if job.table.holdout else own.training for own in rows]
         x, y = (np.concatenate(arrays) for arrays in zip(*scored, strict=True))
         outputs = model.forward(job.model if job.kind == "module" else None)(x)
-        return run, metrics.scores(
-            metrics.count_scores(outputs, y), model.schema.target.std
-        ) if len(y) else {}
+        if not len(y):
+            return run, {}
+        return run, metrics.scores(metrics.count_scores(outputs, y), model.schema.target.std)
 
 
 def _split_like(site: Site, units: Site) -> Site:

@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.misfits import NEED_EPSILON
+from covey.core.sections import Aggregation
 
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)
-AGGREGATIONS = ("plain", "masked", "shared", "paillier")
+AGGREGATIONS = ("plain", *(way for way in get_args(Aggregation) if way != "plain"))
 BITS = (16, 12, 8, 4)
 
 
@@ -52,8 +53,9 @@ def points_for(job: Job, epsilons: Sequence[float] | None) -> list[Point]:
         raise UserError("A description has no score to trade. Give a job that trains a model.")
     if job.energy:
         raise UserError(
-            f'A tradeoff compares trained models, and task = "{job.task}" is not one. Run `covey '
-            "simulate` with each setting; `covey check` says what each reveals and withstands."
+            f'A tradeoff compares trained models, and task = "{job.task}" is not one. '
+            "Run `covey simulate` with each setting; "
+            "`covey check` says what each reveals and withstands."
         )
     levels = sorted({float(epsilon) for epsilon in epsilons or EPSILONS}, reverse=True)
     if not all(0.01 <= epsilon <= (20 if job.vertical else 100) for epsilon in levels):
@@ -63,11 +65,10 @@ def points_for(job: Job, epsilons: Sequence[float] | None) -> list[Point]:
 
 def _horizontal(job: Job, epsilons: Sequence[float]) -> Iterator[Point]:
     settings = job.model_dump(exclude_defaults=True, include={"data", "privacy", "training"})
+    stated = {f"{name}.{key}" for name, section in settings.items() for key in section or ()}
 
     def removing(*keys: str) -> dict[str, None]:
-        return {
-            k: None for k in keys if k.partition(".")[2] in settings.get(k.partition(".")[0], {})
-        }
+        return dict.fromkeys(key for key in keys if key in stated)
 
     if job.private:
         steps = ["training.algorithm"] * (job.algorithm == "fedsgd")
@@ -78,19 +79,14 @@ def _horizontal(job: Job, epsilons: Sequence[float]) -> Iterator[Point]:
         noise = {"privacy.noise": "local"} if job.aggregation == "plain" and not job.private else {}
         yield Point("epsilon", {"privacy.epsilon": epsilon, **solver, **noise})
     for way in (way for way in AGGREGATIONS if way != job.aggregation):
-        noise = (
-            {"privacy.noise": "local"}
-            if way == "plain" and job.private and job.noise != "central"
-            else {}
-        )
+        exposed = way == "plain" and job.private and job.noise != "central"
+        noise = {"privacy.noise": "local"} if exposed else {}
         yield Point("aggregation", {"privacy.aggregation": way, **noise})
     if job.boosts:  # their sums are never compressed
         return
     averaged = {"training.algorithm": "fedavg"} if job.exact else {}
     if job.exact or job.compression.bits:
-        yield Point(
-            "bits", {**averaged, **({"compression.bits": None} if job.compression.bits else {})}
-        )
+        yield Point("bits", averaged | ({"compression.bits": None} if job.compression.bits else {}))
     for bits in (bits for bits in BITS if bits != job.compression.bits):
         yield Point("bits", {**averaged, "compression.bits": bits})
 
@@ -102,7 +98,5 @@ def _vertical(job: Job, epsilons: Sequence[float]) -> Iterator[Point]:
         )
         yield Point("epsilon", {"privacy.label_epsilon": epsilon, **unclipped})
     if job.kind == "linear":
-        yield Point(
-            "aggregation",
-            {"privacy.aggregation": "shared" if job.aggregation == "paillier" else "paillier"},
-        )
+        other = "shared" if job.aggregation == "paillier" else "paillier"
+        yield Point("aggregation", {"privacy.aggregation": other})

@@ -94,10 +94,8 @@ class Averaging:
         if terms.algorithm.keeps and "mass" not in state.notes:
             state.notes["mass"] = self._weigh_all()
         if terms.stateful:
-            turnout, groups = (
-                Turnout(state, len(plan.manifest.names)),
-                plan.groups(Query(TRAIN, state.round)),
-            )
+            turnout = Turnout(state, len(plan.manifest.names))
+            groups = plan.groups(Query(TRAIN, state.round))
             header = header | turnout.ask([node for group in groups for node in group.members])
         told = {key: self._remembered(state, key) for key in terms.algorithm.tells}
         arrays = terms.packed(weights, told, state.round)
@@ -133,9 +131,8 @@ class Averaging:
             step = change[name] if name in change.arrays else means[name]
             if step is not means[name]:
                 step = self._checked(name, weights[name], step, means[name])
-            moved[name] = np.add(step, weights[name], out=step).astype(
-                weights[name].dtype, copy=False
-            )
+            np.add(step, weights[name], out=step)
+            moved[name] = step.astype(weights[name].dtype, copy=False)
         return moved
 
     def _checked(self, name: str, weights: Array, step: Array, plain: Array) -> Array:

@@ -41,10 +41,8 @@ def accept(state: Checkpoint, before: Arrays, weights: Arrays, line: Line) -> No
     state.arrays["weights"] = weights
     state.arrays.pop("previous", None)
     if "loss" in line:
-        state.notes["sound_losses"] = [
-            state.notes.get("sound_losses", [line["loss"]])[0],
-            line["loss"],
-        ]
+        first = state.notes.get("sound_losses", [line["loss"]])[0]
+        state.notes["sound_losses"] = [first, line["loss"]]
     elif sum(array.size for array in before.values()) <= KEPT_VALUES:
         state.arrays["previous"] = before
 

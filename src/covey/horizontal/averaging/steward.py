@@ -35,41 +35,32 @@ class Steward:
         job, notes = self.terms.job, self.state.notes
         if not (job.trust.robust or job.trust.contributions or job.bounded):
             return self.sums.total(query, parts)
-        query, bound = (
-            replace(query, header=query.header | {"parameters": list(self.terms.parameters)}),
-            math.inf,
-        )
+        query = replace(query, header=query.header | {"parameters": list(self.terms.parameters)})
+        bound = math.inf
         adapting = job.bounded or (job.proves and job.noises_each_step)
         if job.proves:
             query = replace(query, header=query.header | self._terms_of_proof(parts))
         if adapting:
-            bound = notes["bound"] = (
-                notes.get("bound") or job.trust.bound or self._first_bound(query)
-            )
-            query, parts = (
-                replace(query, header=query.header | {"bound": bound}),
-                parts | {bounds.SIZE: Part("update")},
-            )
-        totals = (
-            robust.sound_totals(self.sums, query, parts)
-            if job.rule
-            else list(map(self._publicly_weighed, self.sums.by_group(query, parts)))
-        )
+            bound = notes.get("bound") or job.trust.bound or self._first_bound(query)
+            notes["bound"] = bound
+            query = replace(query, header=query.header | {"bound": bound})
+            parts = parts | {bounds.SIZE: Part("update")}
+        if job.rule:
+            totals = robust.sound_totals(self.sums, query, parts)
+        else:
+            totals = list(map(self._publicly_weighed, self.sums.by_group(query, parts)))
         self._name_refused()
-        if not (
-            total := robust.combined(job.rule, totals, self.terms.parameters)
-            if job.rule
-            else added(iter(totals))
-        ):
+        trained = self.terms.parameters
+        total = robust.combined(job.rule, totals, trained) if job.rule else added(iter(totals))
+        if not total:
             raise LostRoundError(f"Sites kept leaving round {query.round}. Run the job again.")
         if (mass := float(total.parts.get(WEIGHT, len(total.counted)))) > 0:
             if adapting and not job.trust.bound:
                 size = float(total.parts[bounds.SIZE]) / mass
-                notes["bound"] = bounds.moved(
-                    bound, min(max(size, -bounds.MOST_MOVE), bounds.MOST_MOVE)
-                )
+                move = min(max(size, -bounds.MOST_MOVE), bounds.MOST_MOVE)
+                notes["bound"] = bounds.moved(bound, move)
             if job.trust.contributions:
-                step = {name: total.parts[name] / mass for name in self.terms.parameters}
+                step = {name: total.parts[name] / mass for name in trained}
                 self._paymaster.credit(weights, totals, step, bound, self._shares)
         return total
 

@@ -58,10 +58,8 @@ class ValidatingSites:
 
     def contribute(self, query: Query, block: Block) -> Contribution:
         require(self._terms.job.trust.contributions, "the query is not one of this task's")
-        weights, rows = (
-            self._terms.unpacked(query.arrays),
-            [self._rows[node] for node in block.nodes],
-        )
+        weights = self._terms.unpacked(query.arrays)
+        rows = [self._rows[node] for node in block.nodes]
         answers = [
             self._validator.gradient(weights, query.round, own) | {WEIGHT: np.ones(())}
             for own in rows

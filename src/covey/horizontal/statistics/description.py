@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from covey.core.values import Kind, Section
 from covey.core.wire import Array
+from covey.data.text import Notice
 from covey.horizontal.quantiles import roundest
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 MOST_CORRELATED = 128  # numbers; their pairs grow as the square
 EPOCH = date(1970, 1, 1)
+NOTHING_LEFT = (
+    "No column is left to describe. Give the columns the same names at every site, and see the "
+    "notices for those left out."
+)
 
 
 class Cell(Section):
@@ -49,8 +54,9 @@ class Description(Section):
     correlations: dict[str, dict[str, float | None]] = {}  # noqa: RUF012
 
     def table(self) -> pl.DataFrame:
-        """Every figure, one a row. `of` is the quantile, the cell, the category or the other
-        column.
+        """Every figure, one a row.
+
+        `of` is the quantile, the cell, the category or the other column.
         """
         rows = [(None, "rows", None, self.rows), (None, "sites", None, self.sites)]
         figures = [(name, *figure) for name in self.columns for figure in self._figures(name)]
@@ -123,3 +129,13 @@ def correlations_of(names: list[str], matrix: Array) -> dict[str, dict[str, floa
         for name, row in zip(names, matrix, strict=True)
         if len(names) > 1
     }
+
+
+def few_enough(numbers: list[Any], notice: Notice) -> list[Any]:
+    """Those to correlate."""
+    if len(numbers) > MOST_CORRELATED:
+        notice(
+            f"Correlations are of the first {MOST_CORRELATED} numbers by name. For others, put "
+            "some in data.ignore."
+        )
+    return numbers[:MOST_CORRELATED]

@@ -14,26 +14,23 @@ from covey.core.task import Query
 from covey.core.wire import Array, Arrays
 from covey.data import rules
 from covey.data.column import FEWEST_ROWS
-from covey.data.text import Notice, category_key
+from covey.data.text import category_key
 from covey.horizontal.quantiles import Cells, pack_cuts, roundest, search
 from covey.horizontal.schema.lead import Agreement, Draft
 from covey.horizontal.statistics.description import (
-    MOST_CORRELATED,
+    NOTHING_LEFT,
     QUANTILES,
     Description,
     Summary,
     cells_of,
     correlations_of,
+    few_enough,
     round_edges,
 )
 from covey.horizontal.statistics.follow import ALONE, BOTH, FILLED
 
 # A quantile is narrowed until it is this near in rank, as a share of the rows, and in deviations.
 NEAR_RANK, NEAR_VALUE = 0.001, 0.01
-NOTHING_LEFT = (
-    "No column is left to describe. Give the columns the same names at every site, and see the "
-    "notices for those left out."
-)
 
 Figures = dict[Draft, dict[str, Any]]  # the fields of each column's `Summary`, as they are found
 
@@ -120,11 +117,9 @@ class Describer(Agreement):
         """The outermost cells are open, and begin within the quantiles, so no extreme shows."""
         known = {d: own["quantiles"].values() for d, own in found.items() if "quantiles" in own}
         edges = {d: round_edges(min(own), max(own), d.kind) for d, own in known.items()}
-        counts = (
-            self._common("cells", list(edges), set(), pack_cuts(list(edges.values())))
-            if edges
-            else {}
-        )
+        if not edges:
+            return
+        counts = self._common("cells", list(edges), set(), pack_cuts(list(edges.values())))
         first = 0
         for draft, own in edges.items():
             cells = range(first, first := first + len(own) + 1)
@@ -135,10 +130,8 @@ class Describer(Agreement):
         drafts = few_enough([draft for draft, own in found.items() if own.get("std")], self.notice)
         if (size := len(drafts)) < 2:
             return {}
-        proofs, counts = (
-            set(self.proofs),
-            {topic: np.zeros((size, size)) for topic in (BOTH, ALONE)},
-        )
+        proofs = set(self.proofs)
+        counts = {topic: np.zeros((size, size)) for topic in (BOTH, ALONE)}
         for text, count in self._common("pairs", drafts, proofs).items():
             topic, first, second = text.split()
             counts[topic][int(first), int(second)] = count
@@ -166,15 +159,6 @@ class Describer(Agreement):
 
     def _about(self, drafts: Sequence[Draft]) -> dict[str, Any]:
         return self._header(columns=[d.name for d in drafts], kinds=[d.kind for d in drafts])
-
-
-def few_enough(numbers: list[Any], notice: Notice) -> list[Any]:
-    if len(numbers) > MOST_CORRELATED:
-        notice(
-            f"Correlations are of the first {MOST_CORRELATED} numbers by name. For others, put "
-            "some in data.ignore."
-        )
-    return numbers[:MOST_CORRELATED]
 
 
 def _ranks(rows: int) -> dict[float, int]:

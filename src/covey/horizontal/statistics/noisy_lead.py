@@ -26,14 +26,15 @@ from covey.horizontal.private.histograms import LETTERS, MOMENTS
 from covey.horizontal.private.spelling import readings
 from covey.horizontal.quantiles import count_between
 from covey.horizontal.statistics.description import (
+    NOTHING_LEFT,
     QUANTILES,
     Description,
     Summary,
     cells_of,
     correlations_of,
+    few_enough,
     round_edges,
 )
-from covey.horizontal.statistics.lead import NOTHING_LEFT, few_enough
 from covey.horizontal.statistics.noisy_follow import MOST_SPELLED, Described
 from covey.privacy.spending import Stage
 

@@ -47,8 +47,11 @@ def attack(subject: Subject, notes: list[str]) -> list[Finding]:
 
 
 def guess(scores: Array, included: Array) -> list[Guesses]:
-    """Three ways, fixed beforehand: all canaries, which is best under little noise; both ends,
-    under much; and the top alone, where sampling may have passed over some that were included."""
+    """Three ways, fixed beforehand.
+
+    All canaries are best under little noise, and both ends under much. The top alone serves where
+    sampling may have passed over some that were included.
+    """
     count, few, ranked = len(scores), len(scores) // 8, included[np.argsort(scores)]
     high = scores > np.quantile(scores, [0.25, 0.75]).mean()
     top, bottom = int(ranked[-few:].sum()), int((~ranked[:few]).sum())

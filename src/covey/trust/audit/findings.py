@@ -25,8 +25,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Picture:
-    """The best guess, its nearest true row and the mean: each [height, width, channels] from 0
-    to 1, or a text for each of `columns`."""
+    """The best guess, its nearest true row and the mean.
+
+    Each is [height, width, channels] from 0 to 1, or a text for each of `columns`.
+    """
 
     title: str
     recovered: bool

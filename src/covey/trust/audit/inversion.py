@@ -14,8 +14,10 @@ SMOOTHING = 0.03  # of images; it fades to nothing by the last step
 
 
 def analytic(module: nn.Module, update: Arrays, like: Tensor) -> Tensor | None:
-    """Each unit of a Linear layer has a gradient of its bias's gradient times the input (Phong et
-    al. 2017). None unless such a layer reads the rows as they are."""
+    """None unless a Linear layer reads the rows as they are.
+
+    Each of its units has a gradient of its bias's gradient times the input (Phong et al. 2017).
+    """
     module, row = modules.clone(module).eval(), like[:1]
     names = {layer: f"{name}.".lstrip(".") for name, layer in module.named_modules()}
     readers = []
@@ -41,8 +43,10 @@ def optimised(
     module: nn.Module, loss: Loss, update: Arrays, y: Tensor, like: Tensor, image: bool, seed: int
 ) -> Tensor | None:
     """Rows whose gradient points as the update does (Geiping et al. 2020), one for each label.
-    Only the angle counts, so neither the rate nor clipping matters. None where the model has no
-    second derivative."""
+
+    Only the angle counts, so neither the rate nor clipping matters.
+    None where the model has no second derivative.
+    """
     module = modules.clone(module).eval()
     for layer in module.modules():  # dropout's masks are secret, but BatchNorm acts as it did
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):

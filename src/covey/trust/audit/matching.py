@@ -74,8 +74,10 @@ class Population:
         return np.asarray(_squares(some, self._rows) <= rounding)
 
     def _measure_dimensions(self) -> float:
-        """Often far fewer than the columns. The same law gives them, from the distances to each
-        row's two nearest neighbours."""
+        """Often far fewer than the columns.
+
+        The same law gives them, from the distances to each row's two nearest neighbours.
+        """
         some, columns = self._rows[:: -(-len(self._rows) // SURVEYED)], self._rows.shape[1]
         squares = np.where(self._copies(some), np.inf, _squares(some, self._rows))
         two = np.sort(squares, axis=1)[:, :2]

@@ -1,6 +1,8 @@
-"""Membership inference by a row's loss (Yeom et al. 2018), at few false positives (Carlini et al.
-2022). The attacker has the trained model. It calls a row a member if its loss is low, or low beside
-its loss under a model that never saw it (Watson et al. 2022).
+"""Membership inference by a row's loss (Yeom et al. 2018).
+
+The attacker has the trained model. It calls a row a member if its loss is low, or low beside its
+loss under a model that never saw it (Watson et al. 2022). It is judged at few false positives
+(Carlini et al. 2022).
 """
 
 from collections.abc import Sequence

@@ -53,8 +53,11 @@ def follower(job: Job, probe: nn.Module, included: Array, sites: int) -> Followe
 
 @dataclass(frozen=True)
 class _Carriers:
-    """Where each canary is a node, there are more than the job has. Each is trained and clipped as
-    a node, and a site carries several into the sum, which so keeps the job's groups and noise."""
+    """Where each canary is a node, there are more than the job has.
+
+    Each is trained and clipped as a node, and a site carries several into the sum, which so keeps
+    the job's groups and noise.
+    """
 
     canaries: Follower
     sites: int

@@ -168,7 +168,7 @@ def _check_size(x: Array, form: Form) -> None:
         raise UserError(
             f"This party has {rows:,} rows of {inputs:,} inputs, for {form.outputs} outputs. The "
             f"linear model takes under {MAX_INPUTS:,} inputs, {MAX_ROWS:,} rows, and "
-            f"{MAX_OUTPUT_VALUES:,} rows times outputs. Put columns in data.ignore, or use fewer "
-            "rows.",
+            f"{MAX_OUTPUT_VALUES:,} rows times outputs. "
+            "Put columns in data.ignore, or use fewer rows.",
             "its table is too large for the linear model",
         )

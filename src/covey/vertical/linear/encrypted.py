@@ -62,13 +62,10 @@ class Encrypted:
             np.int64
         )
         for party, lanes in self.products.items():
-            tasks, seconds = (
-                [(lane, weights) for lane in lanes],
-                len(lanes) * weights.size * WEIGHING,
-            )
-            terms = np.stack(
-                await self.seat.work("weighing", key.combine, tasks, seconds), 1
-            ).reshape(-1, key.width)
+            tasks = [(lane, weights) for lane in lanes]
+            seconds = len(lanes) * weights.size * WEIGHING
+            weighed = await self.seat.work("weighing", key.combine, tasks, seconds)
+            terms = np.stack(weighed, 1).reshape(-1, key.width)
             await post.send(
                 party, "term", terms=key.add(terms, await self._encrypt([0] * len(terms)))
             )

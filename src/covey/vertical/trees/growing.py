@@ -55,10 +55,8 @@ class Grower:
         await seat.post.send(seat.cast.hosts, "own tree" if alone else "tree")
         largest = np.abs(statistics).reshape(len(statistics), 2, -1).max((0, 2))
         units = np.maximum(largest, 1e-30).repeat(statistics.shape[1] // 2) / 2**PRECISION
-        words, places = (
-            np.rint(statistics / units).astype(np.int64),
-            np.full(self._raw.shape[1], ROOT),
-        )
+        words = np.rint(statistics / units).astype(np.int64)
+        places = np.full(self._raw.shape[1], ROOT)
         tree = _Tree(() if alone else seat.cast.hosts, words, units, places, [])
         for start in range(0, len(words) if tree.hosts else 0, CHUNK):
             await seat.post.send(
@@ -96,10 +94,8 @@ class Grower:
         for host, chosen in zip(tree.hosts, choices[1:], strict=True):
             await post.send(host, "chosen", choices=np.array(chosen, np.int64).reshape(-1, 2))
         for node, index in choices[0]:
-            rule, rows = (
-                self._bins.split(own[nodes.index(node)], index),
-                np.flatnonzero(places == node),
-            )
+            rule = self._bins.split(own[nodes.index(node)], index)
+            rows = np.flatnonzero(places == node)
             places[rows] = 2 * node + 1 - goes_left(rule, self._raw, rows)
             tree.splits.append(Split(node, 0, rule))
         for owner, host in enumerate(tree.hosts, 1):
