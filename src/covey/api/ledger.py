@@ -34,7 +34,7 @@ class Verified:
     withheld: dict[str, str] = field(repr=False)
     payouts: dict[str, Decimal] = field(repr=False)
     receipts: tuple[str, ...]  # whose
-    unrelated: tuple[tuple[str, str], ...] = ()  # receipts that only the ledger could compare
+    unrelated: tuple[tuple[str, str], ...] = ()  # always empty, since such receipts are refused
     rounds: int = 0
     files: tuple[str, ...] = ()
     roster: tuple[str, ...] = ()  # none in a simulation
@@ -44,7 +44,8 @@ class Verified:
 def verify(run: Place, receipts: Iterable[Place] = ()) -> Verified:
     """Checks a run's ledger against its files and any receipts, or raises `LedgerError`.
 
-    In place of a run, a receipt is checked alone, or against the others.
+    In place of a run, a receipt is checked alone, or against the others. Receipts that only the
+    ledger could compare raise `UserError`.
     """
     path = Path(run)
     held = [Receipt.read(Path(receipt)) for receipt in receipts]
@@ -146,14 +147,14 @@ def _record(book: Book, cents: int, scores: Sequence[Score], watcher: Watcher) -
 def _receipts_alone(receipts: Sequence[Receipt]) -> Verified:
     ordered = sorted(receipts, key=lambda receipt: receipt.head.size)
     entries = [entry for receipt in ordered for entry in receipt.entries()]
-    unrelated, latest = compare(receipts), ordered[-1]
+    compare(receipts)
+    latest = ordered[-1]
     return Verified(
         latest.key,
         latest.head.size,
         latest.head.root,
         *_accounts(entries),
         receipts=tuple(receipt.node for receipt in receipts),
-        unrelated=tuple(unrelated),
     )
 
 

@@ -128,9 +128,8 @@ def receipt_for(book: Book, node: str) -> Receipt:
     return Receipt.issue(book, node, head, cosigned[-1] if cosigned else None, latest.values())
 
 
-def compare(receipts: Sequence[Receipt]) -> list[tuple[str, str]]:
-    """Of checked receipts. Raises on a fork, and returns the pairs that no proof relates."""
-    apart = []
+def compare(receipts: Sequence[Receipt]) -> None:
+    """Of checked receipts. Raises unless they prove one history, and as LedgerError on a fork."""
     for place, one in enumerate(receipts):
         for other in receipts[:place]:
             if one.run != other.run:
@@ -140,6 +139,13 @@ def compare(receipts: Sequence[Receipt]) -> list[tuple[str, str]]:
             common = [(a, b) for a, b in product(one.heads, other.heads) if a.size == b.size]
             for own, theirs in common:
                 expect(own.root == theirs.root, f"{both}: it signed two heads of {own.size} lines")
-            if not (one.includes(other.head) or other.includes(one.head)):
-                apart.append((other.node, one.node))
-    return apart
+    latest, *earlier = sorted(receipts, key=lambda receipt: -receipt.head.size)
+    tied = [latest]
+    for receipt in earlier:
+        if not any(later.includes(receipt.head) for later in tied):
+            raise UserError(
+                f"The receipts of {receipt.node!r} and {latest.node!r} cannot be compared: they "
+                "end at different heads, and no proof ties one to the other. "
+                "Check them against the run's folder, with covey verify RUN --receipt RECEIPT."
+            )
+        tied.append(receipt)
