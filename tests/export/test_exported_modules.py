@@ -1,9 +1,13 @@
 """Modules on tensors, and policies, outside Covey."""
 
+import json
+import shutil
+
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors.torch
 import torch
 from support import tensor_nodes
 from torch import nn
@@ -34,9 +38,14 @@ def test_a_module_on_tensors(tmp_path):
 
 def test_a_module_without_its_private_layers_is_refused(tmp_path):
     job = covey.Job(model=convolutional(), training={"rounds": 1}, personal={"method": "fedper"})
-    covey.simulate(job, tensor_nodes([20] * 3, (2, 5)), out=tmp_path)
-    with pytest.raises(covey.UserError, match="lacks the layers"):
-        covey.export(tmp_path, tmp_path / "m.pt")
+    covey.simulate(job, tensor_nodes([20] * 3, (2, 5)), out=(run := tmp_path / "run"))
+    copied = shutil.copy(run / "model.safetensors", tmp_path / "copied.safetensors")
+    unmarked = {"covey": json.dumps({"format": 1, "kind": "module", "schema": None})}
+    older = safetensors.torch.load_file(copied)  # as the first release stored it
+    safetensors.torch.save_file(older, run / "model.safetensors", unmarked)
+    for source in copied, run:
+        with pytest.raises(covey.UserError, match="lacks the layers"):
+            covey.export(source, tmp_path / "m.pt")
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1"])

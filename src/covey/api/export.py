@@ -9,6 +9,7 @@ from covey.api.run import Run
 from covey.api.tables import importable
 from covey.core.errors import UserError
 from covey.core.files import write_atomically
+from covey.core.sections import PRIVATE_LAYERS
 from covey.core.task import Watcher
 from covey.data.text import Notice
 from covey.learn.agents import actor
@@ -104,14 +105,14 @@ def _state(
 
 
 def _of_files(path: Path) -> bytes:
-    """A model on tensors does not say that it lacks private layers, but its run's job does."""
+    """An older model on tensors does not say that it lacks private layers. Its run's job does."""
     saved, job = read_saved(path), (path if path.is_dir() else path.parent) / JOB
     if (path.is_dir() or path.name == MODEL_FILE) and job.is_file():
         try:
             method = json.loads(job.read_bytes())["settings"]["personal"]["method"]
         except (ValueError, KeyError, TypeError):
             return saved
-        if method in ("fedper", "fedbn"):
+        if method in PRIVATE_LAYERS:
             raise UserError(INCOMPLETE)
     return saved
 

@@ -18,6 +18,7 @@ from covey.api.parts import Joined, keep
 from covey.api.run import Run, finish
 from covey.core.errors import UserError, listing
 from covey.core.job import Job
+from covey.core.sections import PRIVATE_LAYERS
 from covey.core.task import Block, Follower, Watcher
 from covey.core.weighting import public_weights
 from covey.core.wire import Arrays
@@ -118,8 +119,10 @@ class TensorTask:
 
     def finish(self, record: Record, sites: int) -> tuple[Run, bytes]:
         weights = modules.read_weights(self.module) | record.checkpoint.arrays["kept"]
-        self.module = modules.clone(self.module, weights)
-        saved = networks.save_state(self.module, self.job.kind, None) if record.durable else b""
+        self.module, saved = modules.clone(self.module, weights), b""
+        if record.durable:
+            incomplete = self.job.personal.method in PRIVATE_LAYERS
+            saved = networks.save_state(self.module, self.job.kind, None, incomplete)
         run = Run(finish(self.job, record, sites, saved), record.history, None, self.module.eval)
         if self._sends_frozen:
             return run, saved

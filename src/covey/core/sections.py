@@ -25,6 +25,7 @@ ALGORITHMS = (
 STEERING = ("scaffold", "fednova")  # they sum more than the update, and count local steps
 Aggregation = Literal["masked", "plain", "shared", "paillier"]  # see `aggregate.ways`
 AIDED = ("shared", "paillier")  # the ways of hiding that need a collaborator
+PRIVATE_LAYERS = ("fedper", "fedbn")  # the personal methods that leave the global model incomplete
 BATCH = 32
 LARGEST_GROUP = 1024
 

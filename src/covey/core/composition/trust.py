@@ -1,7 +1,7 @@
 """What robust rules, norm proofs, contribution scores and attacks cannot go with."""
 
 from covey.core.composition.clash import Clash
-from covey.core.sections import STEERING
+from covey.core.sections import PRIVATE_LAYERS, STEERING
 
 TRUST = (
     Clash(
@@ -87,7 +87,7 @@ TRUST = (
                 job.kind == "client"
                 or job.compression.bits
                 or job.compression.keep
-                or job.personal.method in ("fedper", "fedbn")
+                or job.personal.method in PRIVATE_LAYERS
             )
         ),
         "trust.contributions with clients, thinned uploads or private layers",
