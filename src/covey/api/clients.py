@@ -1,6 +1,7 @@
 """A job whose nodes bring their own loop, over lists of NumPy arrays."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +51,11 @@ class ClientTask:
             raise UserError(
                 "A job with no model takes clients, and `test` is a function of their parameters. "
                 "For tensors, give the job a torch.nn.Module."
+            )
+        if test is not None and not _takes_one_argument(test):
+            raise UserError(
+                "`test` is called with the parameters alone. "
+                "For Flower's evaluate_fn, pass lambda parameters: evaluate_fn(0, parameters, {})."
             )
         # Clients often share one global model, so they take turns unless the job says otherwise.
         simulation = job.simulation.model_copy(update={"workers": job.simulation.workers or 1})
@@ -203,3 +209,13 @@ class ClientPart(Summing):
 
 def _named(arrays: Iterable[Array]) -> Arrays:
     return {str(place): widened(array) for place, array in enumerate(arrays)}
+
+
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may have no signature
+        pass
+    return True

@@ -83,6 +83,8 @@ def _simulate(
         with importable(job, folder):
             return task.simulation(job, folder, watcher).simulate(out, full_protocol)
     require_data_or_nodes(job, nodes)
+    if callable(nodes) and not isinstance(nodes, Iterable):
+        raise UserError("`nodes` is a list, and not a function. Call it once for each node.")
     with importable(job, folder):
         if nodes is not None:
             own = node_task(job, test, start)

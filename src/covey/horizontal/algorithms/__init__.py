@@ -31,4 +31,10 @@ def algorithm_of(job: Job) -> Algorithm:
             f"privacy.epsilon with training.algorithm = {job.algorithm!r} cannot work: the noise "
             "covers one update a node, and this sums more. Choose another algorithm."
         )
+    if found.keeps and job.training.topology == "buffered":
+        raise UserError(
+            f"topology = 'buffered' with training.algorithm = {job.algorithm!r} cannot work: "
+            "the state that it keeps at the sites belongs to one global model a round. "
+            "Choose another topology."
+        )
     return found(job.training)
