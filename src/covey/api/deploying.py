@@ -46,9 +46,8 @@ def serve(
                 raise UserError(
                     "`test` goes with tensors. Parties' tables are scored on data.holdout."
                 )
-            return vertical_server(federation, bind, wait, quorum, watcher).train(
-                job, folder, Path(out)
-            )
+            server = vertical_server(federation, bind, wait, quorum, watcher)
+            return server.train(job, folder, Path(out))
         return serve_job(Path(federation), job, folder, Path(out), test, start, options, watcher)
 
 

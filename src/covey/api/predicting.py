@@ -73,9 +73,8 @@ def predict(
 
         with importable(load_holders_part(run).job):
             if federation:
-                return vertical_server(federation, bind, wait, None, watcher).predict(
-                    run, files, model or {}, reading
-                )
+                server = vertical_server(federation, bind, wait, None, watcher)
+                return server.predict(run, files, model or {}, reading)
             return predict_here(run, files, model or {}, reading, watcher)
     if len(files) != 1 or federation:
         raise UserError(

@@ -85,7 +85,7 @@ class Simulation(ABC):
     def hash_inputs(self) -> dict[str, str]:
         """Of every file that it reads."""
 
-    def at_sites(self, record: Record) -> None:  # noqa: B027
+    def at_sites(self, record: Record) -> None:  # noqa: B027 (most tasks write nothing)
         """Once the sums are done, writes what deployed sites would keep to themselves."""
 
     def summing(self, record: Record, full_protocol: bool = False) -> AbstractContextManager[Sum]:

@@ -49,9 +49,8 @@ def described(
 ) -> Run:
     job, folder = described_job(job)
     if not federation:
-        return TASK.simulation(job, folder, watcher).simulate(
-            Path(out) if out else None, full_protocol
-        )
+        simulation = TASK.simulation(job, folder, watcher)
+        return simulation.simulate(Path(out) if out else None, full_protocol)
     with ExitStack() as stack:
         out = out or stack.enter_context(tempfile.TemporaryDirectory(prefix="covey-"))
         return serve(federation, job, out=out, bind=bind, wait=wait, watcher=watcher)

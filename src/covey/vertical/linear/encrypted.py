@@ -43,12 +43,10 @@ class Encrypted:
         widths = await exchange_widths(seat, len(z))
         if seat.leads:
             await seat.post.send(seat.collaborator, "key")
-        key = PublicKey.read(
-            await seat.post.receive(seat.collaborator, "key"), seat.job.privacy.key_bits
-        )
-        columns = np.rint(np.vstack([z, goal.labels] if goal else [z]) * INPUT_UNIT).astype(
-            np.int64
-        )
+        letter = await seat.post.receive(seat.collaborator, "key")
+        key = PublicKey.read(letter, seat.job.privacy.key_bits)
+        stacked = np.vstack([z, goal.labels] if goal else [z])
+        columns = np.rint(stacked * INPUT_UNIT).astype(np.int64)
         floats = columns.astype(np.float64)
         way = cls(seat, key, form.curvature, len(z), columns, floats[: len(z)] @ floats.T)
         for start in range(0, z.shape[1], CHUNK):
@@ -58,9 +56,8 @@ class Encrypted:
     async def gradient(self, point: Array) -> tuple[Array, Array]:
         post, key, outputs = self.seat.post, self.key, point.shape[1]
         labels = -np.eye(outputs)[:, : len(self.columns) - self.inputs]
-        weights = np.rint(np.hstack([self.curvature * point.T, labels]) * WEIGHT_UNIT).astype(
-            np.int64
-        )
+        stacked = np.hstack([self.curvature * point.T, labels])
+        weights = np.rint(stacked * WEIGHT_UNIT).astype(np.int64)
         for party, lanes in self.products.items():
             tasks = [(lane, weights) for lane in lanes]
             seconds = len(lanes) * weights.size * WEIGHING
@@ -118,9 +115,8 @@ class Encrypted:
         await post.send(
             self.seat.collaborator, kind, terms=key.add(await self._encrypt(masks), *terms)
         )
-        reply = (await post.receive(self.seat.collaborator, "plain")).array(
-            "numbers", "|u1", count, key.width // 2
-        )
+        letter = await post.receive(self.seat.collaborator, "plain")
+        reply = letter.array("numbers", "|u1", count, key.width // 2)
         sums = [
             integers.centred(n - mask, key.n)
             for n, mask in zip(integers.from_rows(reply), masks, strict=True)
@@ -135,9 +131,8 @@ class Encrypted:
         return np.vstack([np.zeros((0, self.key.width), np.uint8), *pieces])
 
     async def _receive(self, party: str, kind: str, count: int) -> Array:
-        return (await self.seat.post.receive(party, kind)).array(
-            "terms", "|u1", count, self.key.width
-        )
+        letter = await self.seat.post.receive(party, kind)
+        return letter.array("terms", "|u1", count, self.key.width)
 
     @property
     def _slots(self) -> int:
@@ -151,9 +146,8 @@ class Encrypted:
 async def keep_key(seat: Seat) -> None:
     """The collaborator's side."""
     post, cast, key = seat.post, seat.cast, SecretKey.generate(seat.job.privacy.key_bits)
-    while (
-        request := await post.receive(cast.holder, "key", "gradient", "total", "done")
-    ).kind != "done":
+    kinds = "key", "gradient", "total", "done"
+    while (request := await post.receive(cast.holder, *kinds)).kind != "done":
         if request.kind == "key":
             await post.send(cast.parties, "key", key=key.public.rows())
             continue

@@ -80,9 +80,8 @@ class Shared:
             letter = await post.receive(party, "slopes")
             slopes += letter.array("slopes", "<u8", *slopes.shape)
             total += letter.array("term", "<u8", *shape)
-        total += (await post.receive(self.seat.collaborator, "correction")).array(
-            "words", "<u8", *shape
-        )
+        correction = await post.receive(self.seat.collaborator, "correction")
+        total += correction.array("words", "<u8", *shape)
         return total + product(self.words, slopes)
 
     async def _sigmoid(self, logits: Array) -> tuple[Array, Array]:
@@ -131,9 +130,8 @@ class Shared:
         for index, block in enumerate(blocks):
             if self.seat.leads:
                 shape = len(series.harmonics), 2, *opened[:, block].shape
-                waves = (await post.receive(self.seat.collaborator, "waves")).array(
-                    "words", "<u8", *shape
-                )
+                dealt = await post.receive(self.seat.collaborator, "waves")
+                waves = dealt.array("words", "<u8", *shape)
                 if index + 2 < len(blocks):
                     await post.send(self.seat.collaborator, "more")
             else:

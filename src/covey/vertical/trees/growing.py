@@ -77,13 +77,11 @@ class Grower:
             self._bins.candidates(self._codes[:, rows], self._seat.job.privacy.min_leaf)
             for rows in members
         ]
-        lefts = [
-            [
-                self._bins.left_sums(self._codes[:, r], tree.words[r], c)
-                for r, c in zip(members, own, strict=True)
-            ]
+        own_lefts = [
+            self._bins.left_sums(self._codes[:, rows], tree.words[rows], candidates)
+            for rows, candidates in zip(members, own, strict=True)
         ]
-        lefts += [await self._offers(host, len(nodes)) for host in tree.hosts]
+        lefts = [own_lefts, *[await self._offers(host, len(nodes)) for host in tree.hosts]]
         choices: list[list[tuple[int, int]]] = [[] for _ in lefts]  # by party: node and candidate
         for place, (node, rows) in enumerate(zip(nodes, members, strict=True)):
             total = tree.words[rows].sum(0) * tree.units

@@ -44,9 +44,8 @@ class Hosting:
             (layout.rows, layout.key_bits) == (self._training, seat.job.privacy.key_bits),
             "the sizes are not this job's",
         )
-        while (
-            letter := await seat.post.receive(holder, "tree", "own tree", "fitted")
-        ).kind != "fitted":
+        kinds = "tree", "own tree", "fitted"
+        while (letter := await seat.post.receive(holder, *kinds)).kind != "fitted":
             require(
                 seat.store.checkpoint.round < seat.job.rounds, "the round is not one of the job's"
             )
