@@ -21,7 +21,8 @@ from covey.aggregate.journal import Journal
 from covey.aggregate.member import Member, Turn
 from covey.aggregate.plan import Manifest, Plan, needs_collaborator
 from covey.aggregate.sum import Sum
-from covey.aggregate.ways import WAYS, OverLink, Way
+from covey.aggregate.way import Way
+from covey.aggregate.ways import WAYS, OverLink
 from covey.api import tasks
 from covey.api.parts import FilePart, file_digest, read_result
 from covey.api.sides import Lead, Simulation, commit_only_round
@@ -32,10 +33,8 @@ from covey.core.task import Block, Contribution, Query
 from covey.core.wire import decode
 from covey.crypto.identity import Identity
 from covey.horizontal.algorithms import ALGORITHMS
-from covey.report.results import HIDDEN
 from covey.runtime.host import Host
 from covey.runtime.policy import Policy
-from covey.runtime.simulation.clock import ROUND_TRIPS
 
 
 def trained(full_protocol=False, **changes):
@@ -48,9 +47,7 @@ def trained(full_protocol=False, **changes):
 
 def test_every_name_is_in_every_list():
     assert set(sections.ALGORITHMS) == {*ALGORITHMS, "exact"}
-    assert (
-        set(get_args(sections.Aggregation)) == set(WAYS) == set(ROUND_TRIPS) == {*HIDDEN, "plain"}
-    )
+    assert set(get_args(sections.Aggregation)) == set(WAYS)
     for name, way in WAYS.items():
         job = covey.Job(privacy={"aggregation": name})
         assert (name in sections.AIDED) == needs_collaborator(job) == bool(way.assist())
@@ -104,7 +101,14 @@ def follow_inverted(member, opening):
 
 @pytest.mark.parametrize("full_protocol", [False, True])
 def test_a_new_way_to_hide(monkeypatch, full_protocol):
-    monkeypatch.setitem(WAYS, "inverted", Way(lead_inverted, follow_inverted))
+    way = Way(
+        lead=lead_inverted,
+        follow=follow_inverted,
+        upload="inverted",
+        round_trips=1,
+        does="inverted",
+    )
+    monkeypatch.setitem(WAYS, "inverted", way)
     assert_same_weights(trained(full_protocol, privacy={"aggregation": "inverted"}), trained())
 
 

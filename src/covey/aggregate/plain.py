@@ -10,6 +10,7 @@ from covey.aggregate.attempt import Attempt
 from covey.aggregate.encoding import Ring
 from covey.aggregate.member import Member, Turn
 from covey.aggregate.plan import Manifest
+from covey.aggregate.way import Way
 from covey.core.errors import require
 from covey.core.job import Job
 from covey.core.link import Exchange, Link, Traffic
@@ -62,3 +63,13 @@ def _filled(attempt: Attempt, upload: Message) -> Ring:
         require(np.all(places < len(words)), "a place is outside the upload")
         words[places] = upload.array(name, words.dtype.str, len(places))
     return ring
+
+
+WAY = Way(
+    lead=lead,
+    follow=follow,
+    upload="plain",
+    round_trips=1,
+    overhead=overhead,
+    does="plain: the coordinator would see each site's update",
+)

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from covey.core.errors import UserError, listing, require
 from covey.core.job import Job
-from covey.core.sections import Privacy
+from covey.core.sections import AIDED, Privacy
 from covey.core.task import TRAIN, Query
 
 STEPS = 8  # that a question outside training may take, however few the job's rounds
@@ -108,7 +108,7 @@ class Group:
 
 def needs_collaborator(job: Job) -> bool:
     """For its sums. A vertical job has none, and casts its own parties."""
-    return not job.vertical and job.privacy.aggregation in ("shared", "paillier")
+    return not job.vertical and job.privacy.aggregation in AIDED
 
 
 def buffer_sizes(job: Job, nodes: int) -> tuple[int, int, int]:

@@ -42,7 +42,6 @@ from covey.runtime.simulation.topologies import Scene, Stale, online
 from covey.runtime.simulation.verdicts import verdicts
 from covey.runtime.workers import Computed, Workers
 
-UPLOAD_STEPS = ("mask", "plain", "shared", "paillier")
 COLLABORATOR = "(collaborator)"  # a name that no deployed site can have
 
 
@@ -230,6 +229,7 @@ class FullProtocol:
         self._hosts: dict[int, Host] = {}
         self._rows: dict[tuple[bytes, int], Contribution] = {}
         self._protocol = OverLink(self, plan.manifest)
+        self.way = WAYS[plan.manifest.job.privacy.aggregation]
 
     def add(self, attempt: Attempt) -> Ring:
         self._outages.draw(attempt)
@@ -257,7 +257,7 @@ class FullProtocol:
             if request is not last:  # a broadcast is encoded once
                 last, data = request, request.encode()
             self._traffic.down += len(data)
-            if node in self._outages.away and request.kind in UPLOAD_STEPS:
+            if node in self._outages.away and request.kind == self.way.upload:
                 continue
             reply = self.host(node).handle(data).encode()
             self._traffic.up += len(reply)

@@ -25,6 +25,7 @@ from covey.aggregate.attempt import Attempt
 from covey.aggregate.encoding import Ring
 from covey.aggregate.member import Member, Opener, Turn
 from covey.aggregate.plan import Manifest
+from covey.aggregate.way import Way
 from covey.core.job import Job
 from covey.core.link import Exchange, Link, Traffic
 from covey.core.task import Query
@@ -140,3 +141,16 @@ def _key_hash(key: PublicKey) -> str:
 
 def _key_statement(manifest: Manifest, key: PublicKey) -> bytes:
     return b"covey paillier key" + digest(manifest.digest, key.rows().tobytes())
+
+
+WAY = Way(
+    lead=lead,
+    follow=follow,
+    assist=assist,
+    upload="paillier",
+    round_trips=2,
+    overhead=overhead,
+    does="encrypted under the collaborator's key",
+    skips="the encryption, which is exact, was",
+    collaborator_gets="It gets a random seed from each site, and decrypts only blinded totals.",
+)

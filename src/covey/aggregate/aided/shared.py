@@ -10,6 +10,7 @@ from covey.aggregate.attempt import Attempt
 from covey.aggregate.encoding import Ring
 from covey.aggregate.member import Member, Opener, Turn
 from covey.aggregate.plan import Manifest
+from covey.aggregate.way import Way
 from covey.core.job import Job
 from covey.core.link import Exchange, Link, Traffic
 from covey.core.wire import Message
@@ -53,3 +54,16 @@ def overhead(_: Job, attempt: Attempt, invited: int) -> Traffic:
     traffic = ticket_traffic(attempt)
     traffic.up += attempt.encoding.zeros().message().size()
     return traffic
+
+
+WAY = Way(
+    lead=lead,
+    follow=follow,
+    assist=assist,
+    upload="shared",
+    round_trips=2,
+    overhead=overhead,
+    does="split between coordinator and collaborator",
+    skips="the shares, which add up, were",
+    collaborator_gets="It gets a random seed from each site, and no site's values.",
+)

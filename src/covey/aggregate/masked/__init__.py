@@ -15,3 +15,16 @@ Unlike in the paper, a node that leaves between `keys` and `shares` restarts the
 open only between nodes that saw the same list of keys, so all mask with the same peers, and the
 coordinator cannot show a victim fewer peers than it shows the rest.
 """
+
+from covey.aggregate.masked import follow, lead
+from covey.aggregate.way import Way
+
+WAY = Way(
+    lead=lead.lead,
+    follow=follow.follow,
+    upload="mask",
+    round_trips=5,
+    overhead=lead.overhead,
+    does="masked",
+    skips="the masks, which cancel, were",
+)

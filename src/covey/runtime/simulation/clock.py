@@ -14,12 +14,12 @@ import numpy as np
 from covey.aggregate.attempt import Attempt, Hider
 from covey.aggregate.encoding import Ring
 from covey.aggregate.plan import Manifest
+from covey.aggregate.ways import WAYS
 from covey.core.checkpoint import Line
 from covey.core.link import Traffic
 from covey.core.task import Query
 from covey.core.wire import Array, Arrays
 
-ROUND_TRIPS = {"masked": 5, "shared": 2, "paillier": 2, "plain": 1}  # of one attempt
 BYTES_A_MEGABIT = 125_000
 
 
@@ -123,7 +123,8 @@ class Timed:
     def _charge(self, attempt: Attempt, asked: Array, size: int) -> None:
         job, query, first = self.manifest.job, attempt.query, attempt.group.members[0]
         nodes = np.array(attempt.present) if attempt.present else asked
-        seconds = self.clock.transfer(nodes, size / len(asked), ROUND_TRIPS[job.aggregation])
+        trips = WAYS[job.aggregation].round_trips
+        seconds = self.clock.transfer(nodes, size / len(asked), trips)
         work = query.round, first
         if query.sampled and work != self._trained and job.training.topology != "buffered":
             seconds, self._trained = (

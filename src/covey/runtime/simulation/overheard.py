@@ -13,7 +13,7 @@ from covey.core.states import MemoryStates
 from covey.core.task import Block, Contribution, Query, Watcher
 from covey.core.wire import Array, Message
 from covey.crypto.identity import Identity
-from covey.runtime.simulator import UPLOAD_STEPS, FullProtocol
+from covey.runtime.simulator import FullProtocol
 from covey.runtime.workers import Workers
 
 
@@ -49,6 +49,6 @@ class _Tapped(FullProtocol):
         self, requests: Mapping[int, Message], most: int = SMALL
     ) -> Iterator[tuple[int, Message]]:
         for node, reply in super().exchange(requests, most):
-            if requests[node].kind in UPLOAD_STEPS:
+            if requests[node].kind == self.way.upload:
                 self.uploads[node] = reply.arrays["wide"].copy()
             yield node, reply
