@@ -1,7 +1,7 @@
 """A node's side of a tally."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,34 +41,57 @@ def proof(shared_key: bytes, topic: str, key: str) -> bytes:
 def answer(
     query: Query, items: Mapping[Item, int], fewest: int, key: bytes, node: int, nodes: int
 ) -> Arrays:
-    """Answers either step. No text is given for a key whose total count is under `fewest`."""
+    return answers(query, [items], fewest, key, [node], nodes)[0]
+
+
+def answers(
+    query: Query,
+    lists: Sequence[Mapping[Item, int]],
+    fewest: int,
+    key: bytes,
+    block: Sequence[int],
+    nodes: int,
+) -> list[Arrays]:
+    """Answers either step for each node of the `block`, which hashes a text once for them all.
+
+    No text is given for a key whose total count is under `fewest`.
+    """
     hash_key = derive(key, b"covey tally hash")
-    tagged = {_tag(item, hash_key): item for item in items}
+    tag_of = {item: _tag(item, hash_key) for item in set().union(*lists)}
+    counts = [{tag_of[item]: count for item, count in items.items()} for items in lists]
     if (width := query.header.get("width")) is not None:
         require(type(width) is int and 1 <= width <= MAX_WIDTH, "the table's size is invalid")
-        return {"table": sketch.build({tag: items[item] for tag, item in tagged.items()}, width)}
+        return [{"table": table} for table in sketch.build_each(counts, width)]
 
     # With any other shape, NumPy would spread one true claim over many texts.
     claims = checked(query.arrays, "claims", "<i8", -1)
     tags = checked(query.arrays, "tags", "<i8", len(claims), sketch.TAG_WORDS)
     require(len(tags) <= MAX_REVEALED, "too many texts were asked for")
     require(np.all((claims >= fewest) & (claims < 2**31)), "a rare text was asked for")
-    by_key = Counter[sketch.Tag]()
-    for tag, item in tagged.items():
-        by_key[tag[:-1]] += items[item]
-    texts, gaps = np.zeros((len(tags), TEXT_SLOTS), np.uint64), -claims * (node == 0)
-    for row, tag in enumerate(map(tuple, tags.tolist())):
-        gaps[row] += by_key[tag[:-1]]
-        if tag in tagged:
-            texts[row] = _symbols(tagged[tag], key)
+    asked, item_of = list(map(tuple, tags.tolist())), {tag: item for item, tag in tag_of.items()}
+    texts, noise = np.zeros((2, len(asked), TEXT_SLOTS), np.uint64)
+    for row, tag in enumerate(asked):
+        if tag in item_of:
+            texts[row] = _symbols(item_of[tag], key)
+    texts <<= TEXT_SHIFT
     noise_key = derive(key, b"covey tally noise" + query.digest)
-    noise = np.zeros_like(texts)
     apply_masks([noise.ravel()], [derive(noise_key, b"rho")])
-    texts = (texts << TEXT_SHIFT) + noise * gaps.view(np.uint64)[:, None]
-    # These cancel only over all nodes. Without them, two groups' totals would give away ρ.
-    own, next_ = (derive(noise_key, (n % nodes).to_bytes(8)) for n in (node, node + 1))
-    apply_masks([texts.ravel()], [own], [next_])
-    return {"texts": texts.view(np.int64)}
+    found = []
+    for node, own in zip(block, counts, strict=True):
+        by_key = Counter[sketch.Tag]()
+        for tag, count in own.items():
+            by_key[tag[:-1]] += count
+        gaps = np.array([by_key.get(tag[:-1], 0) for tag in asked], np.int64) - claims * (node == 0)
+        sent, held = (
+            noise * gaps.view(np.uint64)[:, None],
+            np.array([t in own for t in asked], bool),
+        )
+        sent[held] += texts[held]
+        # These cancel only over all nodes. Without them, two groups' totals would give away ρ.
+        mask, next_ = (derive(noise_key, (n % nodes).to_bytes(8)) for n in (node, node + 1))
+        apply_masks([sent.ravel()], [mask], [next_])
+        found.append({"texts": sent.view(np.int64)})
+    return found
 
 
 def _tag(item: Item, key: bytes) -> sketch.Tag:

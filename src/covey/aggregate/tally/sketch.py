@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,12 +16,19 @@ CELL = 1 + TAG_WORDS + 2  # count, count × tag, count × checksum
 
 
 def build(counts: Mapping[Tag, int], width: int) -> Array:
-    table = np.zeros((ROWS, width, CELL), np.int64)
-    if counts:
-        cells, places = map(np.array, zip(*(_locate(tag, width) for tag in counts), strict=True))
-        cells *= np.array(list(counts.values()))[:, None]
-        np.add.at(table, (np.arange(ROWS), places), cells[:, None])
-    return table
+    return np.asarray(build_each([counts], width)[0])
+
+
+def build_each(nodes: Sequence[Mapping[Tag, int]], width: int) -> Array:
+    """[nodes, rows, width, cell]."""
+    tables = np.zeros((len(nodes), ROWS, width, CELL), np.int64)
+    if tags := {tag: place for place, tag in enumerate(set().union(*nodes))}:
+        cells, places = map(np.array, zip(*(_locate(tag, width) for tag in tags), strict=True))
+        held = [(n, tags[tag], count) for n, own in enumerate(nodes) for tag, count in own.items()]
+        node, tag, count = np.array(held, np.int64).T
+        added = cells[tag] * count[:, None]
+        np.add.at(tables, (node[:, None], np.arange(ROWS), places[tag]), added[:, None])
+    return tables
 
 
 def peel(table: Array) -> dict[Tag, int] | None:

@@ -4,12 +4,11 @@ Whether it answers never depends on its rows, since a refusal is not hidden.
 """
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from covey.aggregate.tally.follow import Item, answer
+from covey.aggregate.tally.follow import Item, answers
 from covey.core.errors import ProtocolError, require
 from covey.core.sections import Data
 from covey.core.task import Block, Query
@@ -63,6 +62,9 @@ class Survey:
         self._target = column_key(data.target)
         self._told: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
+        # By site and by what was asked, since several sums need each.
+        self._rows: dict[tuple[int, tuple[str, ...]], Array] = {}
+        self._lists: dict[int, tuple[object, dict[Item, int]]] = {}
         self.on_conflict = notice  # hears how a site's column differs from the others'
 
     def answers(self, query: Query, block: Block, sites: Sequence[Site]) -> list[Arrays]:
@@ -70,10 +72,8 @@ class Survey:
         self._vet(query, asked, key)
         if query.name in TALLIES:
             fewest = min(FEWEST_SITES, self._nodes) if query.name == COLUMNS else FEWEST_ROWS
-            return [
-                answer(query, self._items(query.name, site, asked), fewest, key, node, self._nodes)
-                for node, site in zip(block.nodes, sites, strict=True)
-            ]
+            lists = [self._list(query.name, site, asked) for site in sites]
+            return answers(query, lists, fewest, key, block.nodes, self._nodes)
         return [self._answer(query.name, site, asked) for site in sites]
 
     def _vet(self, query: Query, asked: Asked, key: bytes) -> None:
@@ -111,17 +111,24 @@ class Survey:
                 return self._moments(site, asked)
         raise ProtocolError("the query is not one of this task's")
 
-    def _items(self, tally: str, site: Site, asked: Asked) -> Counter[Item]:
+    def _list(self, tally: str, site: Site, asked: Asked) -> dict[Item, int]:
+        """It is the same at each step of a tally."""
+        about, kept = (tally, asked.columns, asked.classes), self._lists.get(id(site))
+        if not kept or kept[0] != about:
+            kept = self._lists[id(site)] = about, self._items(tally, site, asked)
+        return kept[1]
+
+    def _items(self, tally: str, site: Site, asked: Asked) -> dict[Item, int]:
         if tally == COLUMNS:
             columns = self._features(site).items()
-            return Counter(Item(0, COLUMNS, key, c.name) for key, c in columns if c.kind)
+            return {Item(0, COLUMNS, key, c.name): 1 for key, c in columns if c.kind}
         if tally == CLASSES:
             labels = site.table.columns[self._target]
             return self._count_texts(0, CLASSES, labels, np.arange(len(site.table)))
-        rows, items = self._training_rows(site, asked), Counter[Item]()
+        rows, items = self._training_rows(site, asked), dict[Item, int]()
         for place, name in enumerate(asked.columns):
             if column := self._feature(site, name, "category"):
-                items += self._count_texts(place, categories_of(name), column, rows)
+                items |= self._count_texts(place, categories_of(name), column, rows)
         return items
 
     def _features(self, site: Site) -> dict[str, Column]:
@@ -133,7 +140,10 @@ class Survey:
         return column if column and may_use(self._data, column, kind) else None
 
     def _training_rows(self, site: Site, asked: Asked) -> Array:
-        return np.flatnonzero(usable_rows(site, self._data, asked.classes) & ~site.held_out)
+        if (about := (id(site), asked.classes)) not in self._rows:
+            usable = usable_rows(site, self._data, asked.classes)
+            self._rows[about] = np.flatnonzero(usable & ~site.held_out)
+        return self._rows[about]
 
     def _describe_target(self, column: Column) -> Arrays:
         votes = [*(column.kind == kind for kind in KINDS), is_continuous(self._data, column)]
@@ -170,7 +180,7 @@ class Survey:
             is_target &= bool(target and target.kind == kind) or self._data.problem == "regression"
             column = target if is_target else self._feature(site, name, kind)
             if kind == "category":
-                filled[place] = column.cells[rows].count() if column else 0
+                filled[place] = np.count_nonzero(column.filled[rows]) if column else 0
                 continue
             values = column.values(kind)[rows] if column else np.zeros(0)
             values = values[~np.isnan(values)]
@@ -179,9 +189,9 @@ class Survey:
             sums[str(place)] = np.asarray(values.sum())
         return sums | {"filled": filled}
 
-    def _count_texts(self, place: int, topic: str, column: Column, rows: Array) -> Counter[Item]:
+    def _count_texts(self, place: int, topic: str, column: Column, rows: Array) -> dict[Item, int]:
         counts = sorted(column.count_texts(rows).items(), key=lambda pair: (-pair[1], pair[0]))
-        items, first = Counter[Item](), dict[str, str]()
+        items, first = dict[Item, int](), dict[str, str]()
         for text, count in counts[:MAX_TEXTS]:
             key = category_key(text, self._data.match_case)
             items[Item(place, topic, key, text)] = count
