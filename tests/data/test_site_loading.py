@@ -85,7 +85,7 @@ def test_every_format_gives_the_same_predictions(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("holdout =\xa00.2", r"line 4.*'holdout =\\xa00.2'"),
+        ("holdout = 0,2", "line 4.*'holdout = 0,2'"),
         ('holdout = "0.2"', "data.holdout = '0.2' must be a number, written without quotes"),
         ("holdut = 0.2", "Did you mean 'holdout'"),
         ("ignore = [", "Close each quote and bracket"),

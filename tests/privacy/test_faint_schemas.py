@@ -33,6 +33,17 @@ def test_noise_alone_seldom_gives_a_range():
     assert sum(bool(rough(Draft("x"), counts, DEVIATION, ROWS).ends) for counts in noise) <= 2
 
 
+def test_noise_does_not_make_a_target_of_text_a_sure_number():
+    rng, rows = np.random.default_rng(0), 6 * DEVIATION
+    noise = rng.normal(0, DEVIATION, (60, histograms.CENSUS))
+    noise[:, histograms.TEXT] += rows / 2
+    misread = [d for counts in noise if (d := rough(Draft("y"), counts, DEVIATION, rows)).ends]
+    assert misread
+    assert all(draft.doubtful for draft in misread)
+    numbers = census(rng.normal(50, 9, 2 * ROWS), rng)
+    assert not rough(Draft("y"), numbers, DEVIATION, 2 * ROWS).doubtful
+
+
 def test_slices_that_stand_out_only_together_narrow_a_range():
     counts = np.zeros(histograms.SLICES)
     counts[8:14] = 3 * DEVIATION

@@ -17,7 +17,7 @@ from covey.core.job import Job
 from covey.core.task import Follower, Watcher
 from covey.core.values import NAME
 from covey.data.schema import Schema
-from covey.data.sites import Site, find_files, load_site, load_sites
+from covey.data.sites import Site, find_files, load_site, load_sites, located
 from covey.data.units import by_units
 from covey.horizontal.schema.follow import Survey
 from covey.horizontal.schema.lead import Rows
@@ -144,10 +144,10 @@ def table_task(job: Job, folder: Path, watcher: Watcher) -> TableTask:
             'cohort. To use them, set training.algorithm = "fedavg".'
         )
     start_from = job.training.start_from
-    earlier, rows = TableModel.load(folder / start_from) if start_from else None, None
+    earlier, rows = TableModel.load(located(folder, start_from)) if start_from else None, None
     if job.trust.validation:
         data = job.table.model_copy(update={"site_column": None, "ignore": ()})
-        path = folder / Path(job.trust.validation).expanduser()
+        path = located(folder, job.trust.validation)
         if not path.is_file() or not (rows := load_site(data, "", path, 0, watcher.notice)):
             raise UserError(f"trust.validation: there is no file {path} with labelled rows.")
     return TableTask(job, watcher, earlier, rows)

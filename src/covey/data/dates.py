@@ -3,24 +3,32 @@
 import polars as pl
 
 MICROSECONDS_A_DAY = 86_400e6
-MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-TIME = (
-    r"(?:[ t,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
-    r" ?(?:z|utc|(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?"
+# How each name starts in English, German, French, Spanish, Italian, Portuguese and Dutch.
+STARTS = (
+    *("jan jän ene gen", "feb fév fev", "mar mär mrz mrt maa", "apr avr abr", "may mai mag mei"),
+    *("jun juin giu", "jul juil lug", "aug aoû ago", "sep set", "oct okt ott out", "nov"),
+    "dec dez déc dic",
 )
-NAME = rf"(?<month>{'|'.join(MONTHS)})[a-z]*\.?"
+MONTHS = {start: str(n) for n, starts in enumerate(STARTS, 1) for start in starts.split()}
+TIME = (  # SAS joins it with a colon, and Oracle parts it with dots
+    r"(?:[ t,:]+(?<hour>\d\d?)[:.](?<minute>\d\d)(?:[:.](?<second>\d\d(?:\.\d+)?))?"
+    r" ?(?<half>[ap]m)? ?(?:z|(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)? ?(?:utc|gmt)?)?"
+)
+NAME = rf"(?<month>{'|'.join(MONTHS)})[a-zäçéû]*\.?"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 YEAR = r"(?<year>\d{4}|\d\d)"
 SPELLINGS = (
-    r"(?<year>\d{4})[-/.年](?<month>\d\d?)[-/.月](?<day>\d\d?)日?",
-    rf"(?<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?{NAME},?[- /]?{YEAR}",
-    rf"{NAME} (?<day>\d\d?)(?:st|nd|rd|th)?,? {YEAR}",
-    r"(?<day>\d\d?)\.(?<month>\d\d?)\.(?<year>\d{4})",
+    r"(?<year>\d{4})[-/.年년] ?(?<month>\d\d?)[-/.月월] ?(?<day>\d\d?)[日일.]?",
+    rf"(?<year>\d{{4}})[- /]{NAME}[- /](?<day>\d\d?)",
+    rf"(?<day>\d\d?)(?:st|nd|rd|th|er|\.| de)?[- /]?{NAME}(?:,| de)?[- /]?{YEAR}",
+    rf"{NAME}[- /](?<day>\d\d?)(?:st|nd|rd|th)?,?[- /]{YEAR}",
+    r"(?<day>\d\d?)\. ?(?<month>\d\d?)\. ?(?<year>\d{4})",
     r"(?<day>\d\d)\.(?<month>\d\d)\.(?<year>\d\d)",
 )
 DAY_FIRST = rf"(?<day>\d\d?)[-/](?<month>\d\d?)[-/]{YEAR}"
 MONTH_FIRST = rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{YEAR}"
-MAYBE = rf"\d[-/.年]\d\d?[-/.月]\d|(?i:{'|'.join(MONTHS)}).*\d\d"
+MAYBE = rf"\d[-/.年년] ?\d\d?[-/.月월] ?\d|(?i:{'|'.join(MONTHS)}).*\d\d"
+EXCEL_1970, EXCEL_2100 = 25_569, 73_051
 
 
 def parse(texts: pl.Series, day_first: bool) -> pl.Series:
@@ -51,8 +59,11 @@ def from_typed(cells: pl.Series) -> pl.Series:
 
 
 def from_digits(texts: pl.Series) -> pl.Series:
-    """As in 20240131."""
-    return from_typed(texts.str.extract(r"^(\d{8})$").str.to_date("%Y%m%d", strict=False))
+    """As in 20240131, or a spreadsheet's 45322. A smaller count may start from another year."""
+    days = from_typed(texts.str.extract(r"^(\d{8})$").str.to_date("%Y%m%d", strict=False))
+    serial = texts.str.extract(r"^([0-9]{5}(?:\.[0-9]+)?)$").cast(pl.Float64)
+    outside = ~serial.is_between(EXCEL_1970, EXCEL_2100).fill_null(False)
+    return days.fill_null((serial - EXCEL_1970).set(outside, None))
 
 
 def _days() -> pl.Expr:
@@ -61,7 +72,7 @@ def _days() -> pl.Expr:
 
     year = pl.col("year").cast(pl.Int32)
     century = pl.when(pl.col("year").str.len_chars() == 4).then(0).when(year < 69).then(2000)
-    month = pl.col("month").replace(MONTHS, [str(n) for n in range(1, 13)])
+    month = pl.col("month").replace(MONTHS)
     date = pl.format("{}-{}-{}", year + century.otherwise(1900), month, pl.col("day"))
     hour = (
         pl.when(pl.col("half").is_null())

@@ -1,111 +1,127 @@
 """Finds the table in a CSV or TSV file: its separator, its header, and rows that line up."""
 
 import codecs
+import contextlib
 import csv
-import gzip
 import itertools
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 
 from covey.core.errors import UserError
 from covey.core.wire import Array
-from covey.data.lines import as_utf8
-from covey.data.sheet import (
-    HEAD_ROWS,
-    MAX_BYTES,
-    Sheet,
-    check_shape,
-    check_size,
-    empty,
-    find_header,
-)
-from covey.data.text import Notice
+from covey.data.lines import as_utf8, is_utf8, likeliest
+from covey.data.sheet import HEAD_ROWS, Sheet, check_shape, empty, find_header
+from covey.data.text import Notice, column_key
 
 SEPARATORS = ",;\t|"
-# GB2312 is the everyday part of GBK. Unlike the whole, it does not also decode "Köln".
 LEGACY = {"gb2312": "GBK", "cp1252": "Windows-1252"}
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+HEAD_BYTES = 1 << 22  # the header must end within these
+PIECE = 1 << 18  # bytes that are searched at a time, to stay in cache
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
-CONTROL = r"[\0-\x08\x0e-\x19]"
+CONTROL = rb"[\0-\x08\x0e-\x19]"
 
 
-def open_delimited(
-    path: Path,
-    expected: Collection[str],
-    encoding: str | None,
-    notice: Notice,
-    by_row: bool = False,
-) -> Sheet:
-    text = _decode(path, encoding, notice, by_row)
-    head = [line[0] for line in itertools.islice(re.finditer(r".*\n", text), HEAD_ROWS)]
-    readings = {separator: _split(head, separator) for separator in SEPARATORS}
-    headers = {sep: find_header([row for _, row in readings[sep]], expected) for sep in SEPARATORS}
-    separator, header = max(headers.items(), key=lambda pair: pair[1].fit)
-    last_line, names = readings[separator][header.place]
-    first_row = header.place + 2
-    body = _mend_quotes(path, text[sum(map(len, head[:last_line])) :], separator, last_line)
-    del text  # a large file is held no more often than it must be
-    data = body.encode()
-    del body
-    widths = _widths(data, separator)
-    width = max(len(names), widths.max(initial=0))
-    check_shape(path, len(widths), width)
-    # Polars takes the table's width from the first line, and fills shorter rows with nulls.
-    data = f"{separator * (width - 1)}\n".encode() + data if width > 1 else b'""\n' + data
-    frame = pl.read_csv(data, has_header=False, separator=separator, infer_schema=False)[1:]
-    sheet = Sheet(names, frame.get_columns(), first_row, separator)
-    if data.count(b"\n") > len(frame) + 1:
-        _check_line_breaks(path, sheet)
-    _check_widths(path, sheet, widths, notice)
-    return Sheet(names, sheet.cells[: len(names)], first_row, separator)
-
-
-def _decode(path: Path, encoding: str | None, notice: Notice, by_row: bool) -> str:
-    data = _unpacked(path)
-    if by_row and b"\0" not in data[:4] and not data.startswith(UTF16_MARKS):
+def decoded(path: Path, data: bytes, encoding: str | None, notice: Notice, by_row: bool) -> bytes:
+    """UTF-8, in lines that each end in one line feed."""
+    wide = b"\0" in data[:4]
+    if data.startswith(UTF16_MARKS):
+        data = _recoded(path, data, "utf-32" if data.startswith(codecs.BOM_UTF32_LE) else "utf-16")
+    elif by_row and not wide:
         data, mended = as_utf8(data, [encoding] if encoding else list(LEGACY))
         if mended and not encoding:
             notice(
                 f"{path}: {mended:,} lines are not UTF-8, and are guessed at. Set data.encoding."
             )
-    # With a sample of one byte, the first encoding that decodes the whole file wins. Judging by
-    # the look of more text misreads valid UTF-8, and short files in the others.
-    candidates = ["utf_8", "utf_16", *([encoding] if encoding else LEGACY)]
-    found = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=1, cp_isolation=candidates, preemptive_behaviour=False
-    ).best()
-    del data
-    text = str(found or "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n\0\x1a")
-    if found is None or re.search(CONTROL, text[:4096].partition("\n")[0]):
-        raise UserError(
-            f"{path} is not readable text. Save it as UTF-8 CSV, xlsx or Parquet, or name its "
-            "encoding in data.encoding."
-        )
-    if not text or text.isspace():
+    elif encoding and (wide or not is_utf8(data)):
+        data = _recoded(path, data, encoding)
+    elif not is_utf8(data):
+        data = _recoded(path, data, guess := likeliest(data, list(LEGACY)))
+        name = LEGACY.get(guess, guess.upper())
+        notice(f"{path} is read as {name}. If that is wrong, set data.encoding.")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if not re.match(rb"[^\n\0\x1a]\n", data[-2:]):
+        data = data.rstrip(b"\n\0\x1a") + b"\n"
+    if re.search(CONTROL, data[:4096].partition(b"\n")[0]):
+        raise _unreadable(path)
+    if data.isspace():
         raise empty(path)
-    if found.encoding in LEGACY and not encoding:
-        notice(f"{path} is read as {LEGACY[found.encoding]}. If that is wrong, set data.encoding.")
-    return text + "\n"
+    return data
 
 
-def _unpacked(path: Path) -> bytes:
-    if path.suffix.lower() != ".gz":
-        return path.read_bytes()
-    with gzip.open(path) as file:  # counted first, so that a bomb takes no memory
-        check_size(path, file.seek(MAX_BYTES + 1))
-        file.seek(0)
-        return file.read()
+def open_delimited(path: Path, data: bytes, expected: Collection[str], notice: Notice) -> Sheet:
+    """`data` is as `decoded` gives it."""
+    if not (top := data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]):
+        raise UserError(
+            f"{path} starts with a line of over {HEAD_BYTES >> 20} MB, which is no table's header. "
+            "Export it again, as CSV with a line for each row."
+        )
+    head = [line[0] for line in itertools.islice(re.finditer(rb".*\n", top), HEAD_ROWS)]
+    readings = {separator: _split(head, separator) for separator in SEPARATORS}
+    headers = {sep: find_header([row for _, row in readings[sep]], expected) for sep in SEPARATORS}
+    separator, header = max(headers.items(), key=lambda pair: pair[1].fit)
+    last_line, names = readings[separator][header.place]
+    if header.width == 1 and not header.matches and _is_wrapped(head[last_line - 1], expected):
+        lines = (
+            line[1:-1].replace(b'""', b'"') if line[:1] == b'"' else line
+            for line in data.splitlines()
+        )
+        return open_delimited(path, b"\n".join(lines) + b"\n", expected, notice)
+    start, lines_below = sum(map(len, head[:last_line])), data.count(b"\n") - last_line
+    check_shape(path, lines_below, len(names))
+    if quotes := data.find(b'"', start) >= 0:
+        data, start = _mend_quotes(path, data[start:].decode(), separator, last_line).encode(), 0
+    body = memoryview(data)[start:]
+    widths = _widths(body, separator, quotes)
+    width = max(len(names), widths.max(initial=0))
+    check_shape(path, len(widths), width)
+    # Polars takes the table's width from the first line, and fills shorter rows with nulls.
+    first = f"{separator * (width - 1)}\n".encode() if width > 1 else b'""\n'
+    frame = pl.read_csv(first + body, has_header=False, separator=separator, infer_schema=False)[1:]
+    sheet = Sheet(names, frame.get_columns(), header.place + 2, separator)
+    if lines_below > len(frame):
+        _check_line_breaks(path, sheet)
+    _check_widths(path, sheet, widths, notice)
+    return replace(sheet, cells=sheet.cells[: len(names)])
 
 
-def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Rows, each with the line that it ends on."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [(reader.line_num, row) for row in reader]
+def _recoded(path: Path, data: bytes, encoding: str) -> bytes:
+    try:
+        return data.decode(encoding).encode()
+    except ValueError:
+        raise _unreadable(path) from None
+
+
+def _unreadable(path: Path) -> UserError:
+    return UserError(
+        f"{path} is not readable text. Save it as UTF-8 CSV, xlsx or Parquet, or name its "
+        "encoding in data.encoding."
+    )
+
+
+def _split(lines: list[bytes], separator: str) -> list[tuple[int, list[str]]]:
+    """Rows, each with the line that it ends on, up to any cell that is too long for a name."""
+    reader, rows = (
+        csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True),
+        [],
+    )
+    with contextlib.suppress(csv.Error):
+        for row in reader:
+            rows.append((reader.line_num, row))
+    return rows or [(1, [])]
+
+
+def _is_wrapped(header: bytes, expected: Collection[str]) -> bool:
+    """A spreadsheet that expects another separator saves each whole line as one quoted cell."""
+    names = re.split(f'[{SEPARATORS}"]', header.decode())
+    return header.startswith(b'"') and any(column_key(name) in expected for name in names)
 
 
 def _mend_quotes(path: Path, body: str, separator: str, lines_above: int) -> str:
@@ -131,13 +147,20 @@ def _mend_quotes(path: Path, body: str, separator: str, lines_above: int) -> str
     )
 
 
-def _widths(data: bytes, separator: str) -> Array:
+def _widths(body: memoryview, separator: str, quotes: bool) -> Array:
     """Each row's number of cells. Once parsed, a short row looks like one with empty cells."""
-    codes = np.frombuffer(data, np.uint8)
-    is_end = (codes == ord(separator)) | (codes == ord("\n"))
-    if b'"' in data:
-        is_end &= ~np.logical_xor.accumulate(codes == ord('"'))
-    return np.diff(np.flatnonzero(codes[is_end] == ord("\n")), prepend=-1)
+    whole, ends, cells, quoted = np.frombuffer(body, np.uint8), [np.zeros(1, np.int64)], 0, False
+    for start in range(0, len(whole), PIECE):
+        codes = whole[start : start + PIECE]
+        is_break = codes == ord("\n")
+        is_end = is_break | (codes == ord(separator))
+        if quotes:
+            inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
+            is_end, quoted = is_end & ~inside, inside[-1]
+        places = np.flatnonzero(is_end)
+        ends.append(cells + 1 + np.flatnonzero(is_break[places]))
+        cells += len(places)
+    return np.diff(np.concatenate(ends))
 
 
 def _check_line_breaks(path: Path, sheet: Sheet) -> None:

@@ -1,6 +1,5 @@
-"""Opens a CSV, TSV, xlsx or Parquet file, and words the ways in which that can fail."""
+"""Opens a text, Excel or Parquet file, and words the ways in which that can fail."""
 
-import csv
 import gzip
 import zipfile
 import zlib
@@ -11,10 +10,10 @@ import fastexcel
 import polars as pl
 
 from covey.core.errors import UserError
-from covey.data.delimited import open_delimited
-from covey.data.sheet import Sheet, check_shape, check_size
+from covey.data.delimited import decoded, open_delimited
+from covey.data.sheet import MAX_BYTES, Sheet, check_shape, check_size
 from covey.data.text import Notice
-from covey.data.workbook import open_workbook
+from covey.data.workbook import is_workbook, open_workbook
 
 DAMAGE = (
     pl.exceptions.PolarsError,
@@ -23,7 +22,6 @@ DAMAGE = (
     zipfile.BadZipFile,
     gzip.BadGzipFile,
     zlib.error,
-    csv.Error,
     EOFError,
     RuntimeError,  # a zip with a password, or packed in an unknown way
 )
@@ -42,13 +40,12 @@ def open_sheet(
             raise UserError(f"{path} is a folder. Name a CSV, TSV, xlsx or Parquet file in it.")
         if path.is_file() or not path.exists():  # a pipe has no size
             check_size(path, path.stat().st_size)
-        match path.suffix.lower():
-            case ".parquet" | ".pq":
-                return _open_parquet(path)
-            case ".xlsx" | ".xlsm":
-                return open_workbook(path, expected, notice)
-            case _:
-                return open_delimited(path, expected, encoding, notice, by_row)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _open_parquet(path)
+        if is_workbook(path):
+            return open_workbook(path, expected, notice)
+        text = decoded(path, _unpacked(path), encoding, notice, by_row)
+        return open_delimited(path, text, expected, notice)
     except DAMAGE as error:
         cause = str(error).partition("\n")[0][:200]
         raise UserError(
@@ -56,6 +53,15 @@ def open_sheet(
         ) from None
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+
+
+def _unpacked(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    with gzip.open(path) as file:  # counted first, so that a bomb takes no memory
+        check_size(path, file.seek(MAX_BYTES + 1))
+        file.seek(0)
+        return file.read()
 
 
 def _open_parquet(path: Path) -> Sheet:

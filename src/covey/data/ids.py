@@ -11,6 +11,7 @@ from decimal import Decimal
 import polars as pl
 
 from covey.core.errors import UserError, listing
+from covey.data.cells import as_shown
 from covey.data.column import Column
 from covey.data.table import Table
 from covey.data.text import MAX_BYTES, category_key
@@ -59,8 +60,7 @@ def spelled(column: Column) -> pl.Series:
         _refuse(
             column, cells.abs() >= exact, "is too long for a number to hold. Store ids as text."
         )
-        return cells.cast(pl.String).str.strip_suffix(".0")
-    return cells.cast(pl.String)
+    return as_shown(cells)
 
 
 def refuse_repeats(keys: pl.Series, table: Table, names: Sequence[str]) -> None:

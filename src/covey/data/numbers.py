@@ -4,8 +4,15 @@ import re
 
 import polars as pl
 
-NOTHING = r"^(?i:|none|nat|-+|–|—|\.|[+-]?nan|#[a-z/0]+[!?])$"  # stands for a missing number
-CURRENCY = r"\s*[$€£¥₹]\s*"
+# Each stands for a missing number, as do spreadsheets' errors in any language.
+NOTHING = (
+    r"^(?i:|none|nat|-+|–|—|\.|[+-]?nan|[nk]\.\s?a\.?|\\n|<na>|\((?:null|blank)\)"
+    r"|#n[./]?[abdv]|#[¡¿]?\pL[\pL/0]*[!?])$"
+)
+SIGN = r"(?:US|CA?|AU?|NZ|HK|S|R|MX)?\p{Sc}|元|円|zł"
+CODE = "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
+WORD = rf"{CODE}|kr\.?|Kč|Ft|Rs\.?"  # set off by a space, or CAD1 would be money
+CURRENCY = rf"\s*(?:{SIGN})\s*|^(?:{WORD})\s+|\s+(?:{WORD})$"
 GROUPS = {".": "[, ']", ",": "[. ']"}  # by decimal mark
 PLAIN = r"[-+.,0-9eE]*"
 TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
@@ -53,5 +60,13 @@ def _pattern(decimal: str) -> str:
 
 def _plain(texts: pl.Series) -> pl.Series:
     texts = texts.str.replace_all("[²³¹½¼¾]", "?")  # NFKC would make 102 of 10²
-    texts = texts.str.normalize("NFKC").str.replace_all(CURRENCY, "")
-    return texts.str.replace_many({"−": "-", "’": "'"})
+    texts = texts.str.normalize("NFKC").str.replace_many({"−": "-", "’": "'"})
+    # As accounts have them: a dash for no money, and brackets or a minus behind for a debt.
+    texts = texts.str.replace(r"^\p{Sc}\s*-$|^-\s*\p{Sc}$", "0").str.replace_all(CURRENCY, "")
+    return texts.str.replace(r"^\((\d.*)\)$|^(\d.*[.,]\d+)-$", "-$1$2")
+
+
+def currencies(texts: pl.Series) -> list[str]:
+    return (
+        texts.str.extract(f"({CURRENCY})").str.strip_chars().drop_nulls().unique().sort().to_list()
+    )

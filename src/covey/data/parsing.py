@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from covey.core.errors import UserError
+from covey.core.errors import UserError, listing
 from covey.core.sections import Reading
 from covey.data import dates, numbers
 from covey.data.text import Notice
@@ -34,6 +34,11 @@ class Parser:
 
     def _numbers(self, name: str, texts: pl.Series) -> pl.Series:
         point, comma = numbers.parse(texts, "."), numbers.parse(texts, ",")
+        if len(money := numbers.currencies(texts.filter(point.fill_null(comma).is_not_null()))) > 1:
+            self.notice(
+                f"{self.path}, column {name!r}: amounts in {listing(money)} are taken as they are. "
+                "If the currencies differ, convert them."
+            )
         doubtful = texts.filter(point != comma)
         if not len(doubtful) or 2 * point.fill_null(comma).count() < len(texts):
             return point.fill_null(comma)

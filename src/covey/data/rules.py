@@ -1,25 +1,39 @@
 """What becomes a class, a category or an input, whether sites agree it or one party decides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import ValidationError
 
 from covey.core.errors import UserError, listing
 from covey.core.sections import Data, Reading
 from covey.core.values import Kind
 from covey.data.column import CODES, FEWEST_ROWS, Column
-from covey.data.text import category_key, column_key, natural_order
+from covey.data.text import ANSWERS, category_key, column_key, natural_order
 
 MAX_TEXTS = 1000  # that a site counts for one column, the commonest first
 MAX_CATEGORIES = 250  # of a column; rarer ones count as none
 AN_ID, FREE_TEXT = "it looks like an id or free text", "few of its texts repeat"
 
+Settings = TypeVar("Settings", bound=Reading)
+
 
 def declared_kind(data: Data, name: str) -> Kind | None:
-    kinds: dict[str, Kind] = {column_key(column): "number" for column in data.ranges}
-    kinds |= {column_key(column): kind for column, kind in data.columns.items()}
-    kinds |= {column_key(column): "category" for column in data.categories}
-    return kinds.get(column_key(name))
+    if not (data.ranges or data.columns or data.categories):
+        return None
+    declared = tuple(data.ranges), tuple(data.columns.items()), tuple(data.categories)
+    return _declared_kinds(*declared).get(column_key(name))
+
+
+@lru_cache(maxsize=16)  # every site asks, for every column
+def _declared_kinds(
+    ranges: tuple[str, ...], columns: tuple[tuple[str, Kind], ...], categories: tuple[str, ...]
+) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {column_key(column): "number" for column in ranges}
+    kinds |= {column_key(column): kind for column, kind in columns}
+    return kinds | {column_key(column): "category" for column in categories}
 
 
 def declared_categories(data: Data, name: str) -> tuple[str, ...]:
@@ -34,11 +48,21 @@ def reading_of(data: Data) -> Reading:
     return Reading(**data.model_dump(include=set(Reading.model_fields)))
 
 
+def overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """With what a file's holder says of how it is saved. None says nothing."""
+    stated = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        checked = Reading(**stated)
+    except ValidationError as error:
+        raise UserError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
+    return settings.model_copy(update={name: getattr(checked, name) for name in stated})
+
+
 def kind_of(data: Data, column: Column) -> Kind | None:
     """None where the column holds nothing that tells."""
     if column.kind and (declared := declared_kind(data, column.name)):
         return declared
-    return None if column.only_placeholders() else column.kind
+    return None if column.only_placeholders else column.kind
 
 
 def left_out(name: str, why: str) -> str:
@@ -59,6 +83,15 @@ def category_floor(data: Data, name: str, counts: Sequence[int], filled: int) ->
     fewest = max(ranked[MAX_CATEGORIES] + 1 if len(ranked) > MAX_CATEGORIES else 0, FEWEST_ROWS)
     covered = sum(count for count in counts if count >= fewest)
     return fewest if covered and (2 * covered >= filled or declared_kind(data, name)) else None
+
+
+def without_synonyms(data: Data, counts: Mapping[str, int]) -> list[str]:
+    """Where some sites write no and yes, and the rest N and Y, the commonest pair."""
+    texts = {category_key(text, False): text for text in counts}
+    pairs = [[texts[word] for word in pair] for pair in ANSWERS if set(pair) <= set(texts)]
+    if data.match_case or not pairs or set().union(*pairs) != set(counts):
+        return list(counts)
+    return max(pairs, key=lambda pair: sum(counts[text] for text in pair))
 
 
 def is_continuous(data: Data, target: Column) -> bool:

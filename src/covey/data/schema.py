@@ -1,20 +1,23 @@
 """The schema that sites agree, and how it turns any table into the same matrix."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 from pydantic import Field
 
+from covey.core.errors import UserError
 from covey.core.sections import Reading
 from covey.core.values import Kind, Problem, Section
 from covey.core.wire import Array
 from covey.data.buckets import bucket_name, bucket_of
 from covey.data.column import Column
 from covey.data.table import Table
-from covey.data.text import category_key, column_key
+from covey.data.text import ANSWERS, TRUTHS, category_key, column_key
 
 MISSING, UNKNOWN = -1, -2
+MAX_VALUES = 1 << 30  # in one site's or party's matrix
 
 
 class Feature(Section):
@@ -30,6 +33,10 @@ class Feature(Section):
 
     def codes(self, column: Column, match_case: bool) -> Array:
         return look_up(column, self.categories, match_case, self.hashed)
+
+    @property
+    def width(self) -> int:
+        return (len(self.categories) if self.kind == "category" else 1) + self.flags_missing
 
     @property
     def inputs(self) -> list[str]:
@@ -70,7 +77,8 @@ class Inputs(Section):
 
     def encode(self, table: Table, dtype: DTypeLike) -> Array:
         """[rows, inputs]. A missing number is the mean; a rare or new category is all zeros."""
-        matrix, start = np.zeros((len(table), len(self.inputs)), dtype), 0
+        width = sum(feature.width for feature in self.features)
+        matrix, start = np.zeros((len(table), width), dtype), 0
         for feature in self.features:
             column = table.columns.get(column_key(feature.name))
             if column is None:
@@ -83,7 +91,7 @@ class Inputs(Section):
                 values = column.values(feature.kind)
                 missing = np.isnan(values)
                 matrix[:, start] = np.where(missing, 0, (values - feature.mean) / feature.std)
-            start += len(feature.inputs)
+            start += feature.width
             if feature.flags_missing:
                 matrix[:, start - 1] = missing
         return matrix
@@ -113,12 +121,29 @@ class Schema(Section):
         return ((column.values("number") - target.mean) / target.std).astype(dtype)[:, None]
 
 
+def check_matrix(table: Table, inputs: int) -> None:
+    if len(table) * inputs > MAX_VALUES:
+        raise UserError(
+            f"{table.source} gives {len(table):,} rows of {inputs:,} inputs, over the limit of "
+            f"{MAX_VALUES:,} values. Put wide columns in data.ignore."
+        )
+
+
 def look_up(
     column: Column, categories: Sequence[str], match_case: bool, hashed: bool = False
 ) -> Array:
     """Each cell's index in `categories`, or MISSING or UNKNOWN."""
-    index = {category_key(text, match_case): place for place, text in enumerate(categories)}
-    spellings, codes = column.texts
+    index, (spellings, codes) = _places(tuple(categories), match_case, hashed), column.texts
     keys = [category_key(text, match_case) for text in spellings]
     places = [index.get(bucket_name(bucket_of(key)) if hashed else key, UNKNOWN) for key in keys]
     return np.array([*places, MISSING], np.int64)[codes]
+
+
+@lru_cache(maxsize=1 << 10)  # every site asks
+def _places(categories: tuple[str, ...], match_case: bool, hashed: bool) -> dict[str, int]:
+    """By key. A yes and a no stand for their other spellings too."""
+    index = {category_key(text, match_case): place for place, text in enumerate(categories)}
+    for pair in () if match_case or hashed else ANSWERS:
+        if set(pair) == set(index):
+            return {word: index[pair[truth]] for word, truth in TRUTHS.items()}
+    return index

@@ -12,6 +12,7 @@ from covey.data.text import column_key
 
 MAX_BYTES = 2 << 30  # of a file, once unpacked
 MAX_CELLS = 250_000_000
+MAX_ROWS = 100_000_000
 MAX_COLUMNS = 20_000
 HEAD_ROWS = 50  # the header is looked for in these
 
@@ -39,7 +40,7 @@ def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str])
     filled = [[cell for cell in row if cell and not cell.isspace()] for row in rows]
     widest = max(map(len, filled), default=0)
     headers = [
-        Header(len(set(map(column_key, row)).intersection(expected)), len(row), place)
+        Header(len(set(map(column_key, row[:MAX_COLUMNS])).intersection(expected)), len(row), place)
         for place, row in enumerate(filled)
     ]
     return max(headers, key=lambda h: (h.matches, 2 * h.width > widest), default=Header(0, 0, 0))
@@ -53,10 +54,11 @@ def check_size(path: Path, size: int) -> None:
 
 
 def check_shape(path: Path, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise UserError(
             f"{path} has {rows:,} rows and {columns:,} columns, empty ones included. The limits "
-            f"are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Split it, or drop columns."
+            f"are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Split it, or "
+            "drop columns."
         )
 
 

@@ -28,10 +28,16 @@ class Site:
     units: Array | None = None  # each row's, under differential privacy
 
 
+def located(folder: Path, written: str) -> Path:
+    """A path in a job, which may have been written on Windows."""
+    path = folder / Path(written).expanduser()
+    return path if path.exists() else folder / Path(written.replace("\\", "/")).expanduser()
+
+
 def find_files(data: Data, folder: Path) -> list[Path]:
     found: dict[Path, Path] = {}
-    for pattern in data.files:
-        literal = folder / Path(pattern).expanduser()
+    for written in data.files:
+        literal, pattern = located(folder, written), written.replace("\\", "/")
         # The ending matches in either case, so that a site saved as .CSV is not passed over.
         stem, dot, ending = pattern.rpartition(".")
         if dot and ending.isalpha():
@@ -166,7 +172,7 @@ def split_by_site(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
 def has_label(target: Column, data: Data) -> Array:
     if target.kind == "number" and not data.classes:
         return ~np.isnan(target.values("number"))
-    return target.cells.is_not_null().to_numpy()
+    return target.filled
 
 
 def hold_out(name: str, rows: int, share: float, seed: int) -> Array:

@@ -35,7 +35,8 @@ def survey_classes(target: Column, data: Data, fewest: int) -> tuple[str, ...]:
     counts = _count(target, np.arange(len(target.rows)), data)
     if not rules.are_classes(data, kind, list(counts.values())):
         return ()
-    return rules.ordered_classes(data, [text for text in counts if counts[text] >= fewest])
+    common = {text: count for text, count in counts.items() if count >= fewest}
+    return rules.ordered_classes(data, rules.without_synonyms(data, common))
 
 
 def _feature(column: Column, rows: Array, data: Data) -> Feature | str:
@@ -49,7 +50,8 @@ def _feature(column: Column, rows: Array, data: Data) -> Feature | str:
         if not texts:
             if not (fewest := rules.category_floor(data, name, list(counts.values()), filled)):
                 return rules.left_out(name, rules.FREE_TEXT)
-            texts = tuple(text for text, count in counts.items() if count >= fewest)
+            common = {text: count for text, count in counts.items() if count >= fewest}
+            texts = tuple(rules.without_synonyms(data, common))
         ordered = sorted(texts, key=lambda text: category_key(text, data.match_case))
         gaps = len(rows) - filled >= FEWEST_ROWS
         return Feature(name=name, kind=kind, categories=tuple(ordered), flags_missing=gaps)

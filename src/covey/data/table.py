@@ -13,6 +13,7 @@ from covey.core.errors import UserError, listing, suggest
 from covey.core.sections import Reading
 from covey.core.wire import Array
 from covey.data import dates, numbers
+from covey.data.cells import FileCells
 from covey.data.column import Column
 from covey.data.files import open_sheet
 from covey.data.parsing import Parser
@@ -20,6 +21,7 @@ from covey.data.rows import data_rows
 from covey.data.text import Notice, column_key, tidy
 
 NAMELESS = r"|unnamed:\d+|indexlevel\d+"  # keys; the others are what pandas calls its index
+GUARDED = r"""^="([^"]*)"$|^'([0-9]+)$"""  # as exports keep a spreadsheet from dropping zeros
 PADDING = " \t\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
 
 
@@ -65,7 +67,7 @@ def read_table(
     sheet = open_sheet(path, expected, reading.encoding, notice, by_row)
     trimmed = [_trim(cells) for cells in sheet.cells]
     sheet = replace(sheet, cells=[cells for cells, _ in trimmed])
-    keep = data_rows(path, sheet, notice, by_row)
+    keep = data_rows(path, sheet, notice, by_row, reading.missing)
     rows = keep + sheet.first_row
     columns, skipped = dict[str, Column](), list[str]()
     for name, (cells, floats) in zip(map(tidy, sheet.names), trimmed, strict=True):
@@ -86,7 +88,7 @@ def read_table(
                 cells, floats = cells[keep], None if floats is None else floats[keep]
             if cells.dtype == pl.String and floats is None:
                 cells = cells if by_row and key in as_text else drop_markers(cells, reading.missing)
-            columns[key] = Column(name, str(path), rows, cells, _array(floats))
+            columns[key] = Column(name, str(path), rows, FileCells(cells), _array(floats))
     texts = [c.cells for k, c in columns.items() if k not in as_text and c.cells.dtype == pl.String]
     parser = Parser(path, sheet.separator, reading, texts, notice)
     codes = codes_among(() if by_row else reading.missing)
@@ -112,7 +114,10 @@ def _trim(cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     if cells.dtype != pl.String:
         return cells, None
     if (floats := numbers.cast(cells)) is None:
-        cells = cells.str.strip_chars(PADDING).replace("", None)
+        cells = cells.str.strip_chars(PADDING)
+        if cells.str.contains(GUARDED).any():
+            cells = cells.str.replace(GUARDED, "$1$2")
+        cells = cells.replace("", None)
     return cells, floats
 
 
@@ -131,9 +136,7 @@ def drop_markers(cells: pl.Series, markers: Sequence[str]) -> pl.Series:
 def _drop_codes(column: Column, codes: Array) -> Column:
     if column.numbers is None or not len(codes):
         return column
-    gaps = np.isin(column.numbers, codes)
-    cells = column.cells.set(pl.Series(gaps), None)
-    return replace(column, file_cells=cells, numbers=np.where(gaps, np.nan, column.numbers))
+    return column.emptied(np.isin(column.numbers, codes))
 
 
 def _parse(column: Column, parser: Parser) -> Column:

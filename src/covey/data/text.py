@@ -7,6 +7,13 @@ from functools import lru_cache
 
 MAX_BYTES = 256  # of a name or category, as sites compare them
 INVISIBLE = dict.fromkeys(map(ord, "\0\xad\u200b\ufeff"))
+# No and yes, as programs and their translations write them.
+ANSWERS = (
+    *(("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("0", "1"), ("nein", "ja")),
+    *(("falsch", "wahr"), ("non", "oui"), ("faux", "vrai"), ("no", "sí"), ("não", "sim")),
+    *(("falso", "verdadero"), ("否", "是")),
+)
+TRUTHS = {word: bool(truth) for pair in ANSWERS for truth, word in enumerate(pair)}
 
 Notice = Callable[[str], None]
 

@@ -42,7 +42,7 @@ def load_units(job: Job, name: str, path: Path, notice: Notice) -> Site:
     whole = data.model_copy(update={"site_column": None, "ignore": ignored})
     person = [*filter(None, [job.privacy.person])]
     table = unmarked(read_declared(whole, path, notice, [data.target], person, by_row=True), job)
-    labelled = np.flatnonzero(table.require(data.target, "data.target").cells.is_not_null())
+    labelled = np.flatnonzero(table.require(data.target, "data.target").filled)
     if not len(labelled):
         notice(f"{path} has no row with a value in {data.target!r}, so this site adds only noise.")
     try:
@@ -83,15 +83,7 @@ def _unmarked_column(column: Column, data: Data) -> Column:
         own = textual and (data.decimal or declared_kind(data, column.name) == "category")
         if (values := _numbers(column, data.decimal or ".") if own else column.numbers) is not None:
             gaps |= np.isin(values, codes)
-    if not (gaps & column.cells.is_not_null().to_numpy()).any():
-        return column
-    found, days = (
-        v if v is None else np.where(gaps, np.nan, v) for v in (column.numbers, column.days)
-    )
-    cells = column.cells.set(pl.Series(gaps), None)
-    return replace(
-        column, file_rows=column.rows, file_cells=cells, index=None, numbers=found, days=days
-    )
+    return column.emptied(gaps) if (gaps & column.filled).any() else column
 
 
 def in_units(name: str, table: Table, unlabelled: int, job: Job) -> Site:
@@ -140,7 +132,7 @@ def _cell_by_cell(column: Column, data: Data) -> Column:
     if declared_kind(data, column.name) == "category":
         column = replace(column, numbers=None, days=None)
     if column.cells.dtype == pl.Float64:  # as they would be spelled beside a word
-        return replace(column, file_rows=column.rows, file_cells=spelled(column.cells), index=None)
+        return column.with_cells(spelled(column.cells))
     if column.cells.dtype != pl.String or declared_kind(data, column.name) == "category":
         return column
     if data.decimal:

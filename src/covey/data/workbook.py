@@ -1,10 +1,10 @@
-"""Finds the table in an xlsx workbook. A column may mix numbers and text, cell by cell."""
+"""Finds the table in an Excel workbook. A column may mix numbers and text, cell by cell."""
 
 import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import fastexcel
 import polars as pl
@@ -13,10 +13,32 @@ from covey.core.errors import UserError, listing
 from covey.data.sheet import HEAD_ROWS, Sheet, check_shape, check_size, empty, find_header
 from covey.data.text import Notice
 
+OLD_MARK = bytes.fromhex("d0cf11e0a1b11ae1")  # of an xls file, and of any workbook with a password
+FILLED_CELL = rb' r="([A-Z]{1,3})(\d{1,9})"[^<>]*(?<!/)>'
+ROOMY = 25_000_000  # cells of a sheet's rectangle, past which one in twenty must be filled
+
+
+def is_workbook(path: Path) -> bool:
+    """By its content too, since exports often have the wrong ending."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return True
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        start = file.read(len(OLD_MARK))
+    if start.startswith(b"PK\3\4") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if "xl/workbook.xml" in archive.namelist():
+                return True
+        raise UserError(f"{path} is a zip archive. Unpack it, or save the table as CSV or xlsx.")
+    return start == OLD_MARK
+
 
 def open_workbook(path: Path, expected: Collection[str], notice: Notice) -> Sheet:
-    check_limits(path)
-    book = fastexcel.read_excel(path)
+    data = path.read_bytes()  # given a path, the reader would go by its ending
+    if not data.startswith(OLD_MARK):  # those have at most 65,536 rows and 256 columns
+        check_limits(path)
+    book = fastexcel.read_excel(data)
 
     def load(name: str, dtype: Literal["string", "float", "boolean"]) -> pl.DataFrame:
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
@@ -57,12 +79,30 @@ def spelled(floats: pl.Series) -> pl.Series:
 
 
 def check_limits(path: Path) -> None:
-    """From what each sheet declares, as one far cell makes the reader fill the whole rectangle."""
+    """Before any sheet is loaded, as one far cell makes the reader fill the whole rectangle."""
     with zipfile.ZipFile(path) as archive:
         check_size(path, sum(member.file_size for member in archive.infolist()))
         for name in archive.namelist():
             with archive.open(name) as member:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', member.read(4096))
-            if corner:
-                columns = sum((c - 64) * 26**power for power, c in enumerate(corner[1][::-1]))
-                check_shape(path, int(corner[2]), columns)
+                rows, columns, filled = _extent(member)
+            check_shape(path, rows, columns)
+            if rows * columns > max(ROOMY, 20 * filled):
+                raise UserError(
+                    f"{path} has a sheet of {rows:,} rows and {columns:,} columns, nearly all "
+                    "empty. Delete the cells that lie far from the table."
+                )
+
+
+def _extent(sheet: IO[bytes]) -> tuple[int, int, int]:
+    """Rows, columns and filled cells. A sheet's stated size counts cells that only have a style."""
+    rows = columns = filled = 0
+    rest = b""
+    while piece := sheet.read(1 << 22):
+        text, mark, tail = (rest + piece).rpartition(b"<")
+        rest = (mark + tail)[:4096]
+        if cells := re.findall(FILLED_CELL, text):
+            letters, numbers = map(set, zip(*cells, strict=True))
+            last = max(letters, key=lambda name: (len(name), name))
+            columns = max(columns, sum((c - 64) * 26**power for power, c in enumerate(last[::-1])))
+            rows, filled = max(rows, *map(int, numbers)), filled + len(cells)
+    return rows, columns, filled

@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pydantic import Field
 
-from covey.core.errors import UserError, require
+from covey.core.errors import require
 from covey.core.job import Job
 from covey.core.sections import Data
 from covey.core.task import TRAIN, Block, Contribution, Follower, Query, chunks
 from covey.core.values import Section
 from covey.core.weighting import public_weights
 from covey.core.wire import Array, Arrays, checked
-from covey.data.schema import Schema
+from covey.data.schema import Schema, check_matrix
 from covey.data.sites import Site
 from covey.data.text import column_key
 from covey.horizontal.schema.follow import Survey, may_use, usable_rows
@@ -31,7 +31,7 @@ from covey.learn.table_model import Forward, dense_forward, inputs_of
 
 DERIVATIVES = {"gradient": None, "hessian": "hessian", "gram": "gram"}
 BLOCK_ROWS = 10_000  # a larger site is a block of its own, so that workers share the sites
-MAX_VALUES = 1 << 30  # in one site's matrix
+HESSIANS = 1 << 18  # values of a block's Hessians, past which it has only a few sites
 
 
 class Rows(NamedTuple):
@@ -66,11 +66,7 @@ class Agreed(Section):
 def prepare(site: Site, data: Data, schema: Schema, dtype: DTypeLike, kind: str = "") -> Prepared:
     """For a model of that `kind`."""
     width = len(schema.features if kind == "trees" else schema.inputs)
-    if len(site.table) * width > MAX_VALUES:
-        raise UserError(
-            f"Site {site.name!r} has {len(site.table):,} rows of {width:,} inputs, "
-            f"over the limit of {MAX_VALUES:,} values. Put wide columns in data.ignore."
-        )
+    check_matrix(site.table, width)
     usable = usable_rows(site, data, schema.target.classes)
     kinds = {column_key(feature.name): feature.kind for feature in schema.features}
     columns = {
@@ -115,7 +111,8 @@ class TableNodes:
         if query.name == TRAIN and (training := self._adopt(query, block).training):
             return training.blocks(query, block)
         ranked = sorted(block.nodes, key=lambda node: -len(self._sites[node].table))
-        most = 4 if query.name in DERIVATIVES else 16  # a Hessian may be megabytes
+        point = query.arrays.get("point")
+        most = 16 if point is None else min(4 + HESSIANS // max(point.size, 1) ** 2, 64)
         return chunks(ranked, min(most, 1 + BLOCK_ROWS // len(self._sites[ranked[0]].table)))
 
     def contribute(self, query: Query, block: Block) -> Contribution:

@@ -21,16 +21,18 @@ from covey.data.rules import reading_of
 from covey.data.schema import Schema
 from covey.data.sites import Site
 from covey.data.text import column_key
-from covey.horizontal.boosting import noisy
 from covey.horizontal.boosting.lead import Boosting
 from covey.horizontal.boosting.nodes import TreeNodes
+from covey.horizontal.boosting.noisy import NoisyBoosting
 from covey.horizontal.boosting.rows import site_rows
 from covey.horizontal.exact import Exact
+from covey.horizontal.private.agreement import agree_under_noise
+from covey.horizontal.private.rows import encode
 from covey.horizontal.rounds import run_rounds
 from covey.horizontal.schema.lead import Agreement, Rows
 from covey.horizontal.table_nodes import Prepared, TableNodes, prepare
 from covey.learn import linear, metrics
-from covey.learn.table_model import TableModel, model_metadata
+from covey.learn.table_model import TableModel, model_metadata, no_rows
 
 if TYPE_CHECKING:
     from torch import nn
@@ -64,6 +66,11 @@ class TableTask:
             schema, rows = Schema.model_validate(notes["schema"]), Rows(**notes["rows"])
         else:
             schema, rows = self.agree(sums)
+            if "schema" in notes and store.checkpoint.round:
+                # The weights belong to this one, even if a later release reads the files better.
+                schema = Schema.model_validate(notes["schema"])
+                sums.preamble["agreed"]["table"] = schema.model_dump(mode="json")
+                sums.preamble["classes"] = list(schema.target.classes)
             notes |= {"schema": schema.model_dump(mode="json"), "rows": rows._asdict()}
             notes |= (
                 {"preamble": dict(sums.preamble)}
@@ -73,12 +80,8 @@ class TableTask:
         run_rounds(self.algorithm(sums, schema, rows), sums, store, watcher)
 
     def agree(self, sums: Sum) -> tuple[Schema, Rows]:
-        if self.job.private and self.job.boosts:
-            return noisy.agree(sums, self.watcher.notice)
         if self.job.private:
-            from covey.horizontal.private import tables
-
-            return tables.agree(sums, self.job, self._inherited, self.watcher)
+            return agree_under_noise(sums, self._inherited, self.watcher.notice)
         agreement = Agreement(sums, self.job.table, self.watcher.notice)
         schema, rows = agreement.inherit(self._inherited) if self._inherited else agreement.agree()
         sums.preamble["classes"] = list(schema.target.classes)
@@ -99,15 +102,14 @@ class TableTask:
         if job.trust.contributions:
             sums.validation = self._validation(sums, schema)
         if job.private and job.boosts:
-            return noisy.NoisyBoosting(sums, schema, rows.training).step
+            return NoisyBoosting(sums, schema, rows.training).step
         if job.private:
             from covey.horizontal.private import tables
 
             return tables.algorithm(sums, schema, rows, self._module(schema), self.watcher)
-        nothing = np.zeros(0, np.int64) if classes else np.zeros((0, 1))
         parts = {
             name: Part("statistic" if counts.dtype.kind == "f" else "count", counts.shape)
-            for name, counts in metrics.count_scores(np.zeros((0, classes or 1)), nothing).items()
+            for name, counts in metrics.count_scores(*no_rows(schema)).items()
         }
 
         def evaluate(query: Query) -> dict[str, float]:
@@ -183,8 +185,6 @@ class TableTask:
             return site_rows(site, self.job, schema).prepared
         if not self.job.private:
             return prepare(site, self.job.table, schema, np.float64)
-        from covey.horizontal.private.tables import encode  # it needs PyTorch
-
         x, y, usable = encode(site, self.job, schema)
         return Prepared.of(x, y, usable, site.held_out)
 

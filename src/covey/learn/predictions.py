@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError
 
 from covey.core.errors import UserError
-from covey.core.sections import Reading
 from covey.core.wire import Array
+from covey.data.rules import overridden
 from covey.data.schema import UNKNOWN, Inputs, Target
 from covey.data.table import Table, read_table
 from covey.data.text import Notice, column_key
@@ -26,11 +25,7 @@ def read_inputs(
 ) -> Table:
     """The model's columns and the `ids`. `overrides` replace the settings of the same names."""
     features = {column_key(feature.name): feature for feature in inputs.features}
-    settings = inputs.reading.model_dump()
-    try:
-        reading = Reading(**settings | {k: v for k, v in overrides.items() if v is not None})
-    except ValidationError as error:
-        raise UserError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
+    reading = overridden(inputs.reading, overrides)
     as_text = {key for key, feature in features.items() if feature.kind == "category"}
     as_text |= set(map(column_key, ids))
     wanted = {*features, *as_text}

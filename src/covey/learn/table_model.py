@@ -45,6 +45,12 @@ def inputs_of(kind: str, schema: Schema, table: Table, dtype: DTypeLike) -> Arra
     return raw_inputs(schema, table) if kind == TREES else schema.encode(table, dtype)
 
 
+def no_rows(schema: Schema) -> tuple[Array, Array]:
+    """Empty outputs and labels, from which the shapes of the scores' counts follow."""
+    classes = len(schema.target.classes)
+    return np.zeros((0, classes or 1)), np.zeros(0, np.int64) if classes else np.zeros((0, 1))
+
+
 def model_metadata(kind: str, schema: Schema | None, partial: bool = False) -> dict[str, str]:
     described: dict[str, Any] = {
         "format": FORMAT,

@@ -7,7 +7,7 @@ import numpy as np
 from covey.core.errors import UserError
 from covey.core.sections import Data
 from covey.core.wire import Array
-from covey.data.schema import Inputs
+from covey.data.schema import Inputs, check_matrix
 from covey.data.sites import hold_out
 from covey.data.survey import survey_inputs
 from covey.data.table import Table
@@ -16,7 +16,6 @@ from covey.vertical.holding import Holding
 from covey.vertical.seat import Seat
 
 FEWEST_COMMON = 10
-MAX_VALUES = 1 << 30  # in one party's matrix
 
 
 class OverlapError(UserError):
@@ -41,12 +40,7 @@ class Rows:
         return np.arange(self.training if self.held_out else 0, len(self.table))
 
     def encode(self, dtype: type = np.float64) -> Array:
-        if len(self.table) * len(self.inputs.inputs) > MAX_VALUES:
-            raise UserError(
-                f"{self.table.source} gives {len(self.table):,} rows of "
-                f"{len(self.inputs.inputs):,} inputs, over the limit of {MAX_VALUES:,} values. "
-                "Put wide columns in data.ignore."
-            )
+        check_matrix(self.table, len(self.inputs.inputs))
         return self.inputs.encode(self.table, dtype)
 
 

@@ -1,7 +1,7 @@
 """A host's or the collaborator's part in a deployed vertical job."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.core.post import Post
 from covey.core.task import Watcher
+from covey.data.rules import overridden
 from covey.learn.table_model import MODEL_FILE
 from covey.report.parties import describe_parties
 from covey.report.results import COMMON_IDS
@@ -44,7 +45,9 @@ class VerticalPart(Corresponding):
         path: Path,
         encoder: Any,
         watcher: Watcher,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
+        """`reading` says how this party's file is saved, where the job's settings do not."""
         try:
             self._brief = brief = Brief.model_validate_json(attached)
         except ValidationError:
@@ -63,7 +66,7 @@ class VerticalPart(Corresponding):
         require((brief.action == "predict") == bool(brief.model), "a message is malformed")
         self.job, self.attachment = job, ""
         self._home, self._path, self._watcher = home, path, watcher
-        self._modules = {}
+        self._reading, self._modules = reading or {}, {}
         if job.model.encoders.get(name) == "module" and brief.action != "align":
             if encoder is None:
                 raise UserError(
@@ -135,8 +138,10 @@ class VerticalPart(Corresponding):
     def _loaded(self) -> tuple[Holding, str]:
         name, notice, action = self._home.name, self._watcher.notice, self._brief.action
         if action == "predict":
-            return load_new_rows(self._part, self._path, notice, {}), file_hash(self._path)
-        holding = load_holding(self.job, name, self._path, notice, action == "align")
+            rows = load_new_rows(self._part, self._path, notice, self._reading)
+            return rows, file_hash(self._path)
+        job = self.job.model_copy(update={"data": overridden(self.job.table, self._reading)})
+        holding = load_holding(job, name, self._path, notice, action == "align")
         if holding.target:
             notice(
                 f"{self._path}: column {holding.target.name!r} has the target's name, and is left "

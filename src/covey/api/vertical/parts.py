@@ -6,6 +6,7 @@ from typing import Any
 
 from covey.core.errors import UserError
 from covey.core.job import Job
+from covey.data.sites import located
 from covey.data.text import Notice
 from covey.learn.predictions import read_inputs
 from covey.learn.table_model import MODEL_FILE
@@ -45,7 +46,7 @@ def part_path(run: Path, holder: str, party: str) -> Path:
 
 
 def party_files(job: Job, folder: Path) -> dict[str, Path]:
-    return {party: folder / Path(file).expanduser() for party, file in job.parties.items()}
+    return {party: located(folder, file) for party, file in job.parties.items()}
 
 
 def load_new_rows(part: Part, path: Path, notice: Notice, reading: Mapping[str, Any]) -> Holding:

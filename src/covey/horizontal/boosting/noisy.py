@@ -9,31 +9,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.aggregate.encoding import Part, layout
+from covey.aggregate.encoding import Part
 from covey.aggregate.sum import Sum
 from covey.core.checkpoint import Checkpoint, Line
 from covey.data.schema import Schema
-from covey.data.text import Notice
 from covey.horizontal.boosting.drawing import draw_splits, learn_worth, leaves_of
 from covey.horizontal.boosting.grown import Grown, check_size, lay_ground
 from covey.horizontal.boosting.terms import noise_scales
-from covey.horizontal.private.agreement import NoisyAgreement
 from covey.horizontal.private.lead import guarantee
-from covey.horizontal.private.scores import bounded_counts, noisy_scores, score_noise
+from covey.horizontal.private.scores import score_once
 from covey.horizontal.quantiles import count_between
-from covey.horizontal.schema.lead import Rows
 from covey.learn.trees import RATE, Bins, outputs_for
 from covey.privacy.spending import LEAVES, Spending
 
 REACH = 4.0  # deviations on each side of the mean that a number's bins cover
 DOUBT = 4.0  # deviations of a Hessian's noise that are added to it, which shrinks small leaves
 LEAST_SIDE = 4.0  # deviations of a count's noise that each side of a split should hold
-
-
-def agree(sums: Sum, notice: Notice) -> tuple[Schema, Rows]:
-    schema, units = NoisyAgreement(sums, sums.plan.manifest.job.table, notice).agree()
-    sums.preamble |= {"agreed": schema.model_dump(mode="json"), "batches": 1}
-    return schema, Rows(round(units), 0, 0, 0)
 
 
 @dataclass
@@ -77,7 +68,8 @@ class NoisyBoosting:
         grown.add(splits, sums, (job.training.lr or RATE) * (1 - (state.round - 1) / job.rounds))
         line: Line = {"nodes": len(total.counted)}
         if state.done:
-            line |= self._score(state, grown)
+            scoring = grown.query("evaluate", 0, True, len(grown))
+            line |= score_once(self.sums, scoring, self.schema, state)
             state.arrays["kept"] = grown.saved(len(grown))
             state.notes["kept"] = line | {"round": state.round}
             spending = Spending.read(job, job.rounds, self.sums.preamble)
@@ -104,15 +96,3 @@ class NoisyBoosting:
             "worth": np.zeros(len(features)),
             "least": np.array(min(LEAST_SIDE * deviation / self.units, 0.1)),
         }
-
-    def _score(self, state: Checkpoint, grown: Grown) -> dict[str, float]:
-        nothing = np.zeros(0, np.int64) if self._classes else np.zeros((0, 1))
-        like = bounded_counts(np.zeros((0, self._classes or 1)), nothing, np.zeros(0))
-        query = grown.query("evaluate", 0, True, len(grown))
-        total = self.sums.total(query, layout("statistic", like))
-        scores, units = noisy_scores(total.parts, self.schema.target.std)
-        if self._job.table.holdout:
-            state.notes["rows"]["held_out"] = max(round(units), 1)
-        noise = score_noise(total.parts, total.deviation, units)
-        state.notes["facts"] = {"score_noise": float(f"{noise:.2g}")}
-        return scores

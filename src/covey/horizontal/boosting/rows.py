@@ -1,6 +1,6 @@
 """A site's rows as trees read them: raw values, with each row's weight."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,11 +8,9 @@ from covey.core.job import Job
 from covey.core.wire import Array
 from covey.data.schema import Schema
 from covey.data.sites import Site
-from covey.data.text import column_key
 from covey.data.units import unit_weights
-from covey.horizontal.private.survey import open_columns
+from covey.horizontal.private.rows import encode
 from covey.horizontal.table_nodes import Prepared, prepare
-from covey.learn.forest_model import raw_inputs
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,6 @@ def site_rows(site: Site, job: Job, schema: Schema) -> SiteRows:
     if not job.private:
         rows = prepare(site, job.table, schema, np.float64, job.kind)
         return SiteRows(rows, *(np.ones(len(y)) for _, y in rows))
-    target = column_key(job.table.target)
-    columns = {key: c for key, c in open_columns(site, job.table).items() if key != target}
-    with np.errstate(all="ignore"):
-        x = raw_inputs(schema, replace(site.table, columns=columns))
-        y = schema.labels(site.table, np.float64)
-    usable = y >= 0 if schema.target.classes else np.isfinite(y[:, 0])
+    x, y, usable = encode(site, job, schema)
     weights = (unit_weights(site, usable & rows) for rows in (~site.held_out, site.held_out))
     return SiteRows(Prepared.of(x, y, usable, site.held_out), *weights)

@@ -27,6 +27,7 @@ from covey.data.schema import Schema, Target
 from covey.data.text import Notice, category_key, column_key
 from covey.horizontal.private.drafts import COVERED, Draft, as_feature, refined, rough
 from covey.horizontal.private.faint import likeliest_rows
+from covey.horizontal.private.foresight import foresee
 from covey.horizontal.private.histograms import (
     FALSE_TEXTS,
     LETTERS,
@@ -36,6 +37,7 @@ from covey.horizontal.private.histograms import (
 )
 from covey.horizontal.private.spelling import readings
 from covey.horizontal.schema.follow import FEWEST_SITES
+from covey.horizontal.schema.lead import Rows
 from covey.privacy.spending import Stage
 
 TARGET_SHARE = 0.2  # of the census, for each of the target's two histograms
@@ -69,6 +71,7 @@ class NoisyAgreement:
             if (
                 target.kind != "number"
                 or not target.ends
+                or target.doubtful
                 or data.problem not in (None, "regression")
             ):
                 raise UserError(
@@ -224,6 +227,22 @@ class NoisyAgreement:
             (piece / scale, deviation / scale)
             for piece, scale in zip(pieces, asked.scales, strict=True)
         ]
+
+
+def agree_under_noise(sums: Sum, inherited: Schema | None, notice: Notice) -> tuple[Schema, Rows]:
+    """Rows are counted in units, and the held-out ones only when they are scored."""
+    job = sums.plan.manifest.job
+    if not job.boosts:
+        foresee(sums.plan)
+    if inherited:
+        declare(sums, ["rows", "evaluate"])
+        schema, units = inherited, count_units(sums)
+    else:
+        schema, units = NoisyAgreement(sums, job.table, notice).agree()
+    sums.preamble["agreed"] = schema.model_dump(mode="json")
+    if job.boosts:
+        sums.preamble["batches"] = 1
+    return schema, Rows(round(units), 0, 0, 0)
 
 
 def _likely_labels(deviations: Array, texts: bool) -> Array:

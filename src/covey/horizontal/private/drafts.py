@@ -32,6 +32,7 @@ class Draft:
     categories: tuple[str, ...] = ()
     hashed: bool = False
     optional: bool = False
+    doubtful: bool = False  # it is taken for numbers, but noise may have made text look so
     cramped: bool = False  # nearly all of it fell in one or two slices of its range
 
     @property
@@ -55,7 +56,8 @@ def rough(draft: Draft, counts: Array, deviation: float, rows: float) -> Draft:
     if draft.kind != "category" and (rows < faint.FAINT * deviation or 2 * shown.sum() < rows):
         found, ends = faint.guess(counts, deviation, rows, draft.kind)
         if ends or found == "category":
-            return replace(draft, kind=found, ends=ends)
+            doubtful = not draft.kind and faint.may_be_text(counts, deviation, rows)
+            return replace(draft, kind=found, ends=ends, doubtful=doubtful)
     by_kind: dict[Kind, Array] = {
         "number": shown[histograms.NUMBERS],
         "date": shown[histograms.DATES],

@@ -25,6 +25,7 @@ from covey.horizontal.private.histograms import (
 
 FAINT = 12  # deviations of noise; a column with more rows than this shows bin by bin
 SURE = 0.8  # the least chance of a kind
+UNLIKELY = 1e-3  # a chance of text that counts as none
 LEFT_OVER = 0.05  # the chance that a column reaches beyond an end
 VAGUE = 16  # times the likeliest reach, beyond which a range is of no use
 CROWDED = 5  # deviations, by which a run of slices must stand out
@@ -67,6 +68,17 @@ def guess(
     low, high = _quantile(lows, chances, LEFT_OVER), _quantile(highs, chances, 1 - LEFT_OVER)
     reach = _quantile(np.maximum(-lows, highs), chances, 0.5)
     return best, (low, high) if max(-low, high) <= VAGUE * reach else None
+
+
+def may_be_text(counts: Array, deviation: float, rows: float) -> bool:
+    """A column that is wrongly taken for numbers is a useless input, but a target spoils a run.
+
+    Noise may have overstated the rows too, so fewer are tried.
+    """
+    tried = rows * np.geomspace(1 / 8, 1, 7)[:, None]
+    evidence = np.logaddexp.reduce(_evidence(counts, deviation, tried))
+    text = np.logaddexp.reduce(evidence[_shapes()[0] == "category"])
+    return bool(np.exp(text - np.logaddexp.reduce(evidence)) > UNLIKELY)
 
 
 def crowded(counts: Array, deviation: float) -> Array:

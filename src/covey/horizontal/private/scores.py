@@ -2,8 +2,14 @@
 
 import numpy as np
 
+from covey.aggregate.encoding import layout
+from covey.aggregate.sum import Sum
+from covey.core.checkpoint import Checkpoint
+from covey.core.task import Query
 from covey.core.wire import Array, Arrays
+from covey.data.schema import Schema
 from covey.learn import metrics
+from covey.learn.table_model import no_rows
 
 RANKS = 12  # bins of log-odds on each side of even
 LOG_ODDS = np.sinh(np.linspace(-1, 1, 2 * RANKS + 1)[1:-1] * np.arcsinh(8))
@@ -38,6 +44,18 @@ def bounded_counts(outputs: Array, y: Array, weights: Array) -> Arrays:
         counts["guessed"] = np.bincount(guesses, weights, classes)
     scales = BINARY if classes == 2 else CLASSES
     return {name: np.asarray(scales[name] * values, np.float64) for name, values in counts.items()}
+
+
+def score_once(sums: Sum, query: Query, schema: Schema, state: Checkpoint) -> dict[str, float]:
+    """The coordinator's side. It notes how many units were scored, and how noisy the scores are."""
+    like = bounded_counts(*no_rows(schema), np.zeros(0))
+    total = sums.total(query, layout("statistic", like))
+    scores, units = noisy_scores(total.parts, schema.target.std)
+    if sums.plan.manifest.job.table.holdout:
+        state.notes["rows"]["held_out"] = max(round(units), 1)
+    noise = score_noise(total.parts, total.deviation, units)
+    state.notes["facts"] = {"score_noise": float(f"{noise:.2g}")}
+    return scores
 
 
 def score_noise(totals: Arrays, deviation: float, units: float) -> float:

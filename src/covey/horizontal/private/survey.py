@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from covey.aggregate.noising import PUBLIC
-from covey.aggregate.tally.follow import Item, answer
+from covey.aggregate.tally.follow import Item, answers
 from covey.core.errors import require
 from covey.core.sections import Data
 from covey.core.task import Block, Query
@@ -44,10 +44,8 @@ class NoisySurvey:
     def answers(self, query: Query, block: Block, sites: Sequence[Site]) -> list[Arrays]:
         if query.name == PUBLIC:
             fewest = min(FEWEST_SITES, self._nodes)
-            return [
-                answer(query, self._header(site), fewest, block.key(), node, self._nodes)
-                for node, site in zip(block.nodes, sites, strict=True)
-            ]
+            headers = [self._header(site) for site in sites]
+            return answers(query, headers, fewest, block.key(), block.nodes, self._nodes)
         asked = query.parsed(Asked, "asked")
         bins = sum(ask.size for ask in asked.asks) + len(asked.spell) * LETTERS * 256
         require(bins <= MAX_BINS and not (asked.asks and asked.spell), "the query is malformed")
@@ -78,7 +76,7 @@ class NoisySurvey:
         return np.concatenate(counts)
 
     def _count(self, ask: Ask, column: Column, rows: Array, weights: Array) -> Array:
-        filled = column.cells.is_not_null().to_numpy()[rows]
+        filled = column.filled[rows]
         if ask.count == "buckets":
             return np.bincount(self._buckets(column)[rows][filled], weights[filled], BUCKETS)
         if ask.count == "census":

@@ -2,34 +2,32 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from covey.aggregate.encoding import layout
 from covey.aggregate.sum import Sum
 from covey.core.checkpoint import Checkpoint, Line
 from covey.core.errors import require
 from covey.core.job import Job
 from covey.core.sections import BUILT_IN_MODELS
 from covey.core.task import TRAIN, Block, Contribution, Follower, Query, Watcher, chunks
-from covey.core.wire import Array, Arrays
+from covey.core.wire import Arrays
 from covey.data.rules import reading_of
 from covey.data.schema import Schema
 from covey.data.sites import Site
 from covey.data.text import Notice, column_key
 from covey.data.units import unit_weights
 from covey.horizontal.averaging.personal import terms_of
-from covey.horizontal.private.agreement import NoisyAgreement, count_units, declare
 from covey.horizontal.private.clipped import require_floats
-from covey.horizontal.private.foresight import foresee
 from covey.horizontal.private.lead import PrivateTraining
 from covey.horizontal.private.nodes import private_nodes, trainable
-from covey.horizontal.private.scores import bounded_counts, noisy_scores, score_noise
+from covey.horizontal.private.rows import encode as encode
+from covey.horizontal.private.scores import score_once
 from covey.horizontal.private.scoring import Scored, Scoring
-from covey.horizontal.private.survey import NoisySurvey, open_columns
+from covey.horizontal.private.survey import NoisySurvey
 from covey.horizontal.private.unused import unused
 from covey.horizontal.schema.lead import Rows
 from covey.learn import networks
@@ -38,34 +36,11 @@ from covey.learn.evasion import numbers_of
 SURVEY_BLOCK = 8  # sites; a histogram of many columns is megabytes
 
 
-def agree(sums: Sum, job: Job, inherited: Schema | None, watcher: Watcher) -> tuple[Schema, Rows]:
-    """Rows are counted in units, under noise, and the held-out ones only when they are scored."""
-    foresee(sums.plan)
-    if inherited:
-        declare(sums, ["rows", "evaluate"])
-        schema, units = inherited, count_units(sums)
-    else:
-        schema, units = NoisyAgreement(sums, job.table, watcher.notice).agree()
-    sums.preamble["agreed"] = schema.model_dump(mode="json")
-    return schema, Rows(round(units), 0, 0, 0)
-
-
 def algorithm(
     sums: Sum, schema: Schema, rows: Rows, module: nn.Module, watcher: Watcher
 ) -> Callable[[Checkpoint], Line]:
-    classes = len(schema.target.classes)
-    nothing = np.zeros(0, np.int64) if classes else np.zeros((0, 1))
-    parts = layout("statistic", bounded_counts(np.zeros((0, classes or 1)), nothing, np.zeros(0)))
-
     def score(state: Checkpoint) -> Line:
-        total = sums.total(Query("evaluate", arrays=state.arrays["kept"]), parts)
-        scores, units = noisy_scores(total.parts, schema.target.std)
-        if sums.plan.manifest.job.table.holdout:
-            state.notes["rows"]["held_out"] = max(round(units), 1)
-        state.notes["facts"] = {
-            "score_noise": float(f"{score_noise(total.parts, total.deviation, units):.2g}")
-        }
-        return scores
+        return score_once(sums, Query("evaluate", arrays=state.arrays["kept"]), schema, state)
 
     trainable(module)  # it refuses what could not be private
     terms = terms_of(sums.plan.manifest.job, module)
@@ -163,15 +138,3 @@ class PrivateTableNodes:
             networks.forward(module), len(schema.target.classes) or 1, scored, batched
         )
         return _Adopted(query.header["agreed"], nodes, shapes, scoring)
-
-
-def encode(site: Site, job: Job, schema: Schema) -> tuple[Array, Array, Array]:
-    """Every row's inputs and label, and whether that label is of use."""
-    target = column_key(job.table.target)
-    columns = {key: c for key, c in open_columns(site, job.table).items() if key != target}
-    with np.errstate(all="ignore"):
-        x, y = (
-            schema.encode(replace(site.table, columns=columns), np.float32),
-            schema.labels(site.table, np.float32),
-        )
-    return x, y, y >= 0 if schema.target.classes else np.isfinite(y[:, 0])

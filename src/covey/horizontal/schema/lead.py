@@ -125,9 +125,9 @@ class Agreement:
         entries = tally.count()
         if not rules.are_classes(data, kind, [entry.count for entry in entries]):
             return ()
-        return rules.ordered_classes(
-            data, tally.reveal([e for e in entries if e.count >= FEWEST_ROWS])
-        )
+        common = [entry for entry in entries if entry.count >= FEWEST_ROWS]
+        counts = dict(zip(tally.reveal(common), (entry.count for entry in common), strict=True))
+        return rules.ordered_classes(data, rules.without_synonyms(data, counts))
 
     def _drafts(self) -> list[Draft]:
         sites = len(self.sums.plan.manifest.names)
@@ -213,8 +213,10 @@ class Agreement:
                 kept += [entry for entry in entries if entry.count >= fewest]
             else:
                 self.notice(rules.left_out(name, rules.FREE_TEXT))
+        counts: dict[int, dict[str, int]] = {place: {} for place in asked}
         for entry, text in zip(kept, tally.reveal(kept), strict=True):
-            found[asked[entry.list]].append(text)
+            counts[asked[entry.list]][text] = entry.count
+        found |= {place: rules.without_synonyms(self.data, own) for place, own in counts.items()}
         return {
             place: tuple(sorted(texts, key=lambda text: category_key(text, self.data.match_case)))
             for place, texts in found.items()
