@@ -9,7 +9,7 @@ from support import hospitals, summing, table_job
 
 import covey
 from covey.aggregate.tally import sketch
-from covey.aggregate.tally.follow import Item, answer
+from covey.aggregate.tally.follow import Item, answer, answers
 from covey.aggregate.tally.lead import Tally
 from covey.core.errors import ProtocolError
 from covey.core.task import Contribution, Query, chunks
@@ -92,3 +92,15 @@ def test_one_true_claim_cannot_be_spread_over_other_texts():
     arrays = {"tags": np.zeros((2, 4), np.int64), "claims": np.full((2, 1), 9)}
     with pytest.raises(ProtocolError, match="claims"):
         answer(Query("t", arrays=arrays), {}, 5, bytes(32), 0, 3)
+
+
+def test_a_block_sends_what_each_of_its_nodes_would_alone():
+    key, texts = bytes(32), [["a", "b"], [], ["b", "c"]]
+    lists = [{Item(0, "t", text, text): 5 + node for text in own} for node, own in enumerate(texts)]
+    counting = Query("t", 1, {"width": 64})
+    counts = sketch.peel(sum(a["table"] for a in answers(counting, lists, 5, key, range(3), 3)))
+    assert sorted(counts.values()) == [5, 7, 12]
+    asked = {"tags": np.array(list(counts)), "claims": np.array(list(counts.values()))}
+    for query in counting, Query("t", 2, arrays=asked):
+        alone = [answer(query, items, 5, key, node, 3) for node, items in enumerate(lists)]
+        np.testing.assert_equal(answers(query, lists, 5, key, range(3), 3), alone)

@@ -15,7 +15,7 @@ from covey.core.errors import UserError
 from covey.core.sections import Data, Reading
 from covey.core.toml import read_toml
 from covey.data import rules
-from covey.data.sites import find_files
+from covey.data.sites import find_files, load_site
 from covey.data.table import read_table
 
 ROWS = [f"P{n:03},{30 + n},{60 + n / 2},{'Bern' if n < 6 else 'Basel'},{n % 2}" for n in range(12)]
@@ -198,6 +198,29 @@ def test_sites_that_differ_in_every_way_give_the_clean_model(tmp_path):
     for site in range(3):
         found, expected = (covey.predict(f"{f}-", f / f"{site}.csv") for f in (messy, clean))
         assert found.equals(expected)
+
+
+def test_dates_that_a_site_leaves_open_or_saves_as_numbers_need_one_setting(tmp_path):
+    early = [row for site in range(3) for row in patients(site) if row[0].day <= 12]
+    for site, day in enumerate(["%Y-%m-%d", "%Y%m%d", "%d/%m/%Y"]):
+        (tmp_path / f"{site}.csv").write_bytes(as_text(early, day=day).encode())
+
+    def check(**data):
+        data = covey.Data(files=tmp_path / "*.csv", target="y", holdout=0, **data)
+        return covey.check(covey.Job(data=data)).schema.features[0]
+
+    with pytest.raises(UserError, match=r"2\.csv.*day_first"):
+        check()
+    with pytest.raises(UserError, match=r"1\.csv.*'day' = .date"):
+        check(day_first=True)
+    mean = np.mean([(row[0] - date(1970, 1, 1)).days for row in early])
+    assert check(day_first=True, columns={"day": "date"}).mean == pytest.approx(mean, abs=1e-6)
+
+
+def test_a_validation_file_may_have_anything_in_an_ignored_column(tmp_path):
+    (path := tmp_path / "own.csv").write_text("x,note,y\n1,2,0\n2,3,1\n3,see chart,1\n")
+    data = Data(target="y", ignore=("note", "elsewhere"))
+    assert list(load_site(data, "", path, 0, pytest.fail).table.columns) == ["x", "y"]
 
 
 def test_a_stopped_run_keeps_the_schema_that_it_started_with(tmp_path, monkeypatch):

@@ -146,9 +146,8 @@ def table_task(job: Job, folder: Path, watcher: Watcher) -> TableTask:
     start_from = job.training.start_from
     earlier, rows = TableModel.load(located(folder, start_from)) if start_from else None, None
     if job.trust.validation:
-        data = job.table.model_copy(update={"site_column": None, "ignore": ()})
         path = located(folder, job.trust.validation)
-        if not path.is_file() or not (rows := load_site(data, "", path, 0, watcher.notice)):
+        if not path.is_file() or not (rows := load_site(job.table, "", path, 0, watcher.notice)):
             raise UserError(f"trust.validation: there is no file {path} with labelled rows.")
     return TableTask(job, watcher, earlier, rows)
 

@@ -46,13 +46,17 @@ class Column:
         return series if self.index is None else series[self.index]
 
     def take(self, index: Array, source: str | None = None) -> Self:
-        parsed = (self.numbers, self.days, self.placeholders)
+        def pick(values: Array | None) -> Array | None:
+            return None if values is None else values[index]
+
         return type(self)(
             self.name,
             source or self.source,
             self.file_rows,
             self.file_cells,
-            *(None if values is None else values[index] for values in parsed),
+            pick(self.numbers),
+            pick(self.days),
+            pick(self.placeholders),
             index if self.index is None else self.index[index],
         )
 
@@ -141,7 +145,7 @@ class Column:
             return True
         if self.kind == "category":
             present = np.count_nonzero(self.filled)
-            return bool(present >= 200 and self.cells.drop_nulls().n_unique() > 0.9 * present)
+            return bool(present >= 200 and self._distinct() > 0.9 * present)
         numbers = self.numbers
         if self.kind != "number" or numbers is None or len(numbers) <= CODES:
             return False
@@ -154,6 +158,11 @@ class Column:
         """As most columns are: no cell is missing, stray or too large."""
         values = self.numbers
         return values is not None and len(values) > 0 and bool(np.abs(values).max() <= LARGEST)
+
+    def _distinct(self) -> int:
+        if self.index is None:
+            return self.cells.drop_nulls().n_unique()
+        return int(np.count_nonzero(np.unique(self.file_cells.codes[self.index]) >= 0))
 
     def _own(self, whole: Array) -> Array:
         return whole if self.index is None else whole[self.index]

@@ -1,6 +1,7 @@
 """Tells the rows of data from those that people put among them: headers, units, totals, notes."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -120,7 +121,7 @@ def _adds_up(sheet: Sheet, row: int, above: Array) -> bool:
         if not (last := numbers.parse(texts[[row]], mark)[0]):
             return False
         values = numbers.parse(texts[above], mark)
-        return bool((values != 0).sum() > 1 and np.isclose(values.sum(), last, rtol=1e-5, atol=0))
+        return bool((values != 0).sum() > 1 and math.isclose(values.sum(), last, rel_tol=1e-5))
 
     filled = (c for c in _filled(sheet, row) if c.dtype == pl.String or c.dtype.is_numeric())
     columns = (cells.cast(pl.String) for cells in itertools.islice(filled, SUMMED))

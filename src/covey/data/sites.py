@@ -80,13 +80,19 @@ def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> 
 
 
 def load_site(data: Data, name: str, path: Path, seed: int, notice: Notice) -> Site | None:
-    """A deployed site's whole file, or None if no row is labelled. A site column is left out."""
-    whole = {"site_column": None, "ignore": (*data.ignore, *filter(None, [data.site_column]))}
-    table = _read(data.model_copy(update=whole), path, notice)
-    for fault in unknown_names(data, [table], "this site does not have"):
+    """A deployed site's whole file, or None if no row is labelled. With no `name`, the file is
+    the coordinator's own, and need not have the columns that the job names."""
+    table = _read(unsplit(data), path, notice)
+    for fault in unknown_names(data, [table], "this site does not have") if name else ():
         notice(fault)
     refuse_strays(table)
     return _site(name, table, data, seed)
+
+
+def unsplit(data: Data) -> Data:
+    """For a file that is one site's. A site column is left out."""
+    ignored = (*data.ignore, *filter(None, [data.site_column]))
+    return data.model_copy(update={"site_column": None, "ignore": ignored})
 
 
 def refuse_strays(table: Table) -> None:

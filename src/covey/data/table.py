@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from covey.core.crew import cores
 from covey.core.errors import UserError, listing, suggest
 from covey.core.sections import Reading
 from covey.core.wire import Array
@@ -20,6 +22,7 @@ from covey.data.parsing import Parser
 from covey.data.rows import data_rows
 from covey.data.text import Notice, column_key, tidy
 
+LONG = 50_000  # rows, past which columns are cast on every core
 NAMELESS = r"|unnamed:\d+|indexlevel\d+"  # keys; the others are what pandas calls its index
 GUARDED = r"""^="([^"]*)"$|^'([0-9]+)$"""  # as exports keep a spreadsheet from dropping zeros
 PADDING = " \t\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
@@ -65,7 +68,9 @@ def read_table(
     the caller to match markers by value, or in columns `as_text`.
     """
     sheet = open_sheet(path, expected, reading.encoding, notice, by_row)
-    trimmed = [_trim(cells) for cells in sheet.cells]
+    with ThreadPoolExecutor(cores()) as pool:  # it starts no thread for a small table
+        long = any(len(cells) > LONG for cells in sheet.cells)
+        trimmed = list((pool.map if long else map)(_trim, sheet.cells))
     sheet = replace(sheet, cells=[cells for cells, _ in trimmed])
     keep = data_rows(path, sheet, notice, by_row, reading.missing)
     rows = keep + sheet.first_row

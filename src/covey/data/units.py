@@ -18,7 +18,7 @@ from covey.core.wire import Array
 from covey.data import dates, numbers
 from covey.data.column import Column
 from covey.data.rules import declared_kind
-from covey.data.sites import Site, read_declared, refuse_strays
+from covey.data.sites import Site, read_declared, refuse_strays, unsplit
 from covey.data.table import Table, codes_among, drop_markers
 from covey.data.text import Notice, category_key, column_key
 from covey.data.workbook import spelled
@@ -38,10 +38,10 @@ def by_units(site: Site, job: Job) -> Site:
 def load_units(job: Job, name: str, path: Path, notice: Notice) -> Site:
     """A deployed site's whole file. The coordinator would see a refusal, so no cell causes one."""
     data = job.table
-    ignored = (*data.ignore, *filter(None, [data.site_column]))
-    whole = data.model_copy(update={"site_column": None, "ignore": ignored})
     person = [*filter(None, [job.privacy.person])]
-    table = unmarked(read_declared(whole, path, notice, [data.target], person, by_row=True), job)
+    table = unmarked(
+        read_declared(unsplit(data), path, notice, [data.target], person, by_row=True), job
+    )
     labelled = np.flatnonzero(table.require(data.target, "data.target").filled)
     if not len(labelled):
         notice(f"{path} has no row with a value in {data.target!r}, so this site adds only noise.")

@@ -17,20 +17,25 @@ from pydantic import Field
 from covey.core.errors import require
 from covey.core.job import Job
 from covey.core.sections import Data
-from covey.core.task import TRAIN, Block, Contribution, Follower, Query, chunks
+from covey.core.task import TRAIN, Block, Contribution, Follower, Query
 from covey.core.values import Section
 from covey.core.weighting import public_weights
 from covey.core.wire import Array, Arrays, checked
 from covey.data.schema import Schema, check_matrix
 from covey.data.sites import Site
 from covey.data.text import column_key
-from covey.horizontal.schema.follow import Survey, may_use, usable_rows
+from covey.horizontal.schema.follow import (
+    Survey,
+    blocks_by_rows,
+    may_use,
+    survey_blocks,
+    usable_rows,
+)
 from covey.horizontal.schema.vetting import Vetting
 from covey.learn import linear, metrics
 from covey.learn.table_model import Forward, dense_forward, inputs_of
 
 DERIVATIVES = {"gradient": None, "hessian": "hessian", "gram": "gram"}
-BLOCK_ROWS = 10_000  # a larger site is a block of its own, so that workers share the sites
 HESSIANS = 1 << 18  # values of a block's Hessians, past which it has only a few sites
 
 
@@ -110,10 +115,11 @@ class TableNodes:
     def blocks(self, query: Query, block: Block) -> list[list[int]]:
         if query.name == TRAIN and (training := self._adopt(query, block).training):
             return training.blocks(query, block)
-        ranked = sorted(block.nodes, key=lambda node: -len(self._sites[node].table))
+        if "agreed" not in query.header:
+            return survey_blocks(query, self._sites, block.nodes)
         point = query.arrays.get("point")
         most = 16 if point is None else min(4 + HESSIANS // max(point.size, 1) ** 2, 64)
-        return chunks(ranked, min(most, 1 + BLOCK_ROWS // len(self._sites[ranked[0]].table)))
+        return blocks_by_rows(self._sites, block.nodes, most)
 
     def contribute(self, query: Query, block: Block) -> Contribution:
         if "agreed" not in query.header:

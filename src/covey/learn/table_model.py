@@ -24,7 +24,7 @@ from covey.learn.predictions import read_inputs, spell_out
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
 OWN_MODELS, SHARED_FILE = "sites", "shared.safetensors"  # where sites have models of their own
-CHUNK = 1 << 22  # values of the input matrix that are built at a time
+CHUNK = 1 << 19  # values of the input matrix that are built at a time, to stay in cache
 LAYER = {(2, True), (1, False)}  # each tensor's axes, and whether it is a weight
 
 Forward = Callable[[Arrays, Array], Array]  # weights, x → outputs
@@ -172,7 +172,7 @@ class TableModel:
 
     def _outputs(self, table: Table, module: Any) -> Array:
         forward = self.forward(module)
-        step = max(1, CHUNK // len(self.schema.inputs))
+        step = max(CHUNK // len(self.schema.inputs), 256)
         pieces = np.split(np.arange(len(table)), range(step, len(table), step))
         outputs = [
             forward(inputs_of(self.kind, self.schema, table.take(p), np.float64)) for p in pieces

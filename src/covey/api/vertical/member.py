@@ -80,7 +80,8 @@ class VerticalPart(Corresponding):
 
     @property
     def data_digest(self) -> str:
-        return self._loaded[1] if self._home.role == "site" else ""
+        stated = "".join(f" {k}={v}" for k, v in self._reading.items() if v is not None)
+        return self._loaded[1] + stated if self._home.role == "site" else ""
 
     def disclosure(self, manifest: Manifest) -> Iterator[str]:
         require(

@@ -24,7 +24,7 @@ from covey.horizontal.private.scores import bounded_counts
 from covey.horizontal.private.survey import NoisySurvey
 from covey.horizontal.private.unused import unused
 from covey.horizontal.quantiles import PASSES, Sorted
-from covey.horizontal.schema.follow import Survey
+from covey.horizontal.schema.follow import Survey, survey_blocks
 from covey.horizontal.table_nodes import Agreed, row_weights
 from covey.learn.metrics import count_scores
 from covey.privacy.spending import LEAVES
@@ -70,6 +70,8 @@ class TreeNodes:
         self._lock = threading.Lock()
 
     def blocks(self, query: Query, block: Block) -> list[list[int]]:
+        if "agreed" not in query.header and not self._job.private:
+            return survey_blocks(query, self._sites, block.nodes)
         if not self._merged or "agreed" not in query.header:
             return chunks(block.nodes, SITES)
         if (nodes := tuple(block.nodes)) not in self._blocks:

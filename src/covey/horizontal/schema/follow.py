@@ -4,14 +4,14 @@ Whether it answers never depends on its rows, since a refusal is not hidden.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from covey.aggregate.tally.follow import Item, answers
 from covey.core.errors import ProtocolError, require
 from covey.core.sections import Data
-from covey.core.task import Block, Query
+from covey.core.task import Block, Query, chunks
 from covey.core.values import Kind
 from covey.core.wire import Array, Arrays
 from covey.data.column import FEWEST_ROWS, Column
@@ -30,6 +30,7 @@ from covey.horizontal.schema.vetting import (
 KINDS: tuple[Kind, ...] = ("number", "date", "category")
 HOLDS = {"number": "numbers", "date": "dates", "category": "text"}
 FEWEST_SITES = 3  # that must hold a column
+BLOCK_ROWS = 10_000  # a larger site is a block of its own, so that workers share the sites
 TALLIES = (CLASSES, COLUMNS, "categories")
 
 
@@ -47,11 +48,24 @@ def may_use(data: Data, column: Column, kind: Kind) -> bool:
     return bool(declared_kind(data, column.name)) or not names_an_id(column.name)
 
 
-def conflict_remedy(name: str) -> str:
+def conflict_remedy(name: str, dates: bool = False) -> str:
+    """`dates` says that some sites have them as numbers, such as 20240131 or 45322."""
+    kind: Kind = "date" if dates else "category"
     return (
-        "Correct the file, put the column in data.ignore, or read it as text everywhere with "
-        f'{name!r} = "category" under [data.columns].'
+        f"Correct the file, put the column in data.ignore, or read it as {HOLDS[kind]} everywhere "
+        f'with {name!r} = "{kind}" under [data.columns].'
     )
+
+
+def survey_blocks(query: Query, sites: Mapping[int, Site], nodes: Sequence[int]) -> list[list[int]]:
+    """Many small sites share a block, unless a tally's answers are large."""
+    size = max(query.parsed(Asked).width or 0, np.size(query.arrays.get("claims", ())))
+    return blocks_by_rows(sites, nodes, 64 if size <= 256 else 8)
+
+
+def blocks_by_rows(sites: Mapping[int, Site], nodes: Sequence[int], most: int) -> list[list[int]]:
+    ranked = sorted(nodes, key=lambda node: -len(sites[node].table))
+    return chunks(ranked, min(most, 1 + BLOCK_ROWS // len(sites[ranked[0]].table)))
 
 
 class Survey:
@@ -165,10 +179,11 @@ class Survey:
     def _own_up(self, site: Site, name: str, usual: Kind) -> None:
         column = site.table.columns.get(column_key(name))
         if column and column.kind and kind_of(self._data, column) not in (usual, None):
+            remedy = conflict_remedy(column.name, {column.kind, usual} == {"number", "date"})
             self.on_conflict(
                 f"Column {column.name!r} holds {HOLDS[column.kind]} at site {site.name!r} (such as "
                 f"{str(column.cells.drop_nulls()[0])[:40]!r} in {column.source}) and "
-                f"{HOLDS[usual]} at other sites. {conflict_remedy(column.name)}"
+                f"{HOLDS[usual]} at other sites. {remedy}"
             )
 
     def _moments(self, site: Site, asked: Asked) -> Arrays:
