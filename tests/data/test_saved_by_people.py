@@ -247,7 +247,7 @@ def test_a_stopped_run_keeps_the_schema_that_it_started_with(tmp_path, monkeypat
         (r'x = "C:\Users\ana"', r"C:\Users\ana"),
         (r'start_from = "runs\first"', r"runs\first"),
         ("x = [“disease”, ‘age’]  # “a” it's", ["disease", "age"]),
-        ("x =\xa0True", True),
+        ("x =\xa0true", True),
         (r'x = "donn\u00e9es\\a.csv"', "données\\a.csv"),
         (r'x = "two\nlines “True”"', "two\nlines “True”"),
     ],

@@ -15,8 +15,7 @@ TOKEN = re.compile(
     r'''(?P<kept>\#.*|"""(?s:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|\'\'\'(?s:.)*?(?:'{3,5}|\Z)|'[^'\n]*'?)
     |(?P<basic>"(?:\\.|[^"\\\n])*+"?)
     |[“”„](?P<curly>[^“”"\n]*+)[“”"]?|[‘’](?P<single>[^‘’'\n]*+)[‘’']?
-    |(?P<space>[\xa0\u202f\u3000])
-    |(?P<truth>(?<![\w.-])(?:True|False|TRUE|FALSE)(?=[ \t]*(?:[,\]}\#\n]|\Z)))''',
+    |(?P<space>[\xa0\u202f\u3000])''',
     re.VERBOSE,
 )
 ESCAPES = r'(?:[^\\]|\\[btnfr"\\]|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+'  # that TOML allows
@@ -52,8 +51,6 @@ def _as_meant(token: re.Match[str]) -> str:
     match token.lastgroup:
         case "space":
             return " "
-        case "truth":
-            return token[0].lower()
         case "basic" | "curly" | "single" if kind := token.lastgroup:
             text = token[0] if kind == "basic" else f'"{token[kind]}"'
             if re.fullmatch(SURELY_ESCAPES, text):
@@ -73,5 +70,5 @@ def _quote_line(text: str, error: Exception) -> str:
     line = text.split("\n")[int(place[1]) - 1]
     return (
         f" The line is {line[:100]!r}. Write each key once, as key = value; text needs quotes, "
-        "numbers a decimal point, and a path no \\ at its end."
+        "a number has a decimal point, true and false are lower case, and no path ends in \\."
     )

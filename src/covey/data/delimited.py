@@ -1,6 +1,5 @@
 """Finds the table in a CSV or TSV file: its separator, its header, and rows that line up."""
 
-import codecs
 import contextlib
 import csv
 import itertools
@@ -14,50 +13,19 @@ import polars as pl
 
 from covey.core.errors import UserError
 from covey.core.wire import Array
-from covey.data.lines import as_utf8, is_utf8, likeliest
-from covey.data.sheet import HEAD_ROWS, Sheet, check_shape, empty, find_header
+from covey.data.lines import LEGACY as LEGACY
+from covey.data.lines import UTF16_MARKS as UTF16_MARKS
+from covey.data.sheet import HEAD_ROWS, Sheet, check_shape, find_header
 from covey.data.text import Notice, column_key
 
 SEPARATORS = ",;\t|"
-LEGACY = {"gb2312": "GBK", "cp1252": "Windows-1252"}
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEAD_BYTES = 1 << 22  # the header must end within these
 PIECE = 1 << 18  # bytes that are searched at a time, to stay in cache
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
-CONTROL = rb"[\0-\x08\x0e-\x19]"
-
-
-def decoded(path: Path, data: bytes, encoding: str | None, notice: Notice, by_row: bool) -> bytes:
-    """UTF-8, in lines that each end in one line feed."""
-    wide = b"\0" in data[:4]
-    if data.startswith(UTF16_MARKS):
-        data = _recoded(path, data, "utf-32" if data.startswith(codecs.BOM_UTF32_LE) else "utf-16")
-    elif by_row and not wide:
-        data, mended = as_utf8(data, [encoding] if encoding else list(LEGACY))
-        if mended and not encoding:
-            notice(
-                f"{path}: {mended:,} lines are not UTF-8, and are guessed at. Set data.encoding."
-            )
-    elif encoding and (wide or not is_utf8(data)):
-        data = _recoded(path, data, encoding)
-    elif not is_utf8(data):
-        data = _recoded(path, data, guess := likeliest(data, list(LEGACY)))
-        name = LEGACY.get(guess, guess.upper())
-        notice(f"{path} is read as {name}. If that is wrong, set data.encoding.")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if not re.match(rb"[^\n\0\x1a]\n", data[-2:]):
-        data = data.rstrip(b"\n\0\x1a") + b"\n"
-    if re.search(CONTROL, data[:4096].partition(b"\n")[0]):
-        raise _unreadable(path)
-    if data.isspace():
-        raise empty(path)
-    return data
 
 
 def open_delimited(path: Path, data: bytes, expected: Collection[str], notice: Notice) -> Sheet:
-    """`data` is as `decoded` gives it."""
+    """`data` is as `lines.decoded` gives it."""
     if not (top := data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]):
         raise UserError(
             f"{path} starts with a line of over {HEAD_BYTES >> 20} MB, which is no table's header. "
@@ -90,20 +58,6 @@ def open_delimited(path: Path, data: bytes, expected: Collection[str], notice: N
         _check_line_breaks(path, sheet)
     _check_widths(path, sheet, widths, notice)
     return replace(sheet, cells=sheet.cells[: len(names)])
-
-
-def _recoded(path: Path, data: bytes, encoding: str) -> bytes:
-    try:
-        return data.decode(encoding).encode()
-    except ValueError:
-        raise _unreadable(path) from None
-
-
-def _unreadable(path: Path) -> UserError:
-    return UserError(
-        f"{path} is not readable text. Save it as UTF-8 CSV, xlsx or Parquet, or name its "
-        "encoding in data.encoding."
-    )
 
 
 def _split(lines: list[bytes], separator: str) -> list[tuple[int, list[str]]]:

@@ -10,7 +10,8 @@ import fastexcel
 import polars as pl
 
 from covey.core.errors import UserError
-from covey.data.delimited import decoded, open_delimited
+from covey.data.delimited import open_delimited
+from covey.data.lines import decoded
 from covey.data.sheet import MAX_BYTES, Sheet, check_shape, check_size
 from covey.data.text import Notice
 from covey.data.workbook import is_workbook, open_workbook
