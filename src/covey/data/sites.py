@@ -28,10 +28,16 @@ class Site:
     units: Array | None = None  # each row's, under differential privacy
 
 
+def located(folder: Path, written: str) -> Path:
+    """A path in a job, which may have been written on Windows."""
+    path = folder / Path(written).expanduser()
+    return path if path.exists() else folder / Path(written.replace("\\", "/")).expanduser()
+
+
 def find_files(data: Data, folder: Path) -> list[Path]:
     found: dict[Path, Path] = {}
-    for pattern in data.files:
-        literal = folder / Path(pattern).expanduser()
+    for written in data.files:
+        literal, pattern = located(folder, written), written.replace("\\", "/")
         # The ending matches in either case, so that a site saved as .CSV is not passed over.
         stem, dot, ending = pattern.rpartition(".")
         if dot and ending.isalpha():
@@ -74,13 +80,19 @@ def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> 
 
 
 def load_site(data: Data, name: str, path: Path, seed: int, notice: Notice) -> Site | None:
-    """A deployed site's whole file, or None if no row is labelled. A site column is left out."""
-    whole = {"site_column": None, "ignore": (*data.ignore, *filter(None, [data.site_column]))}
-    table = _read(data.model_copy(update=whole), path, notice)
-    for fault in unknown_names(data, [table], "this site does not have"):
+    """A deployed site's whole file, or None if no row is labelled. With no `name`, the file is
+    the coordinator's own, and need not have the columns that the job names."""
+    table = _read(unsplit(data), path, notice)
+    for fault in unknown_names(data, [table], "this site does not have") if name else ():
         notice(fault)
     refuse_strays(table)
     return _site(name, table, data, seed)
+
+
+def unsplit(data: Data) -> Data:
+    """For a file that is one site's. A site column is left out."""
+    ignored = (*data.ignore, *filter(None, [data.site_column]))
+    return data.model_copy(update={"site_column": None, "ignore": ignored})
 
 
 def refuse_strays(table: Table) -> None:
@@ -166,7 +178,7 @@ def split_by_site(table: Table, data: Data) -> Iterator[tuple[str, Table]]:
 def has_label(target: Column, data: Data) -> Array:
     if target.kind == "number" and not data.classes:
         return ~np.isnan(target.values("number"))
-    return target.cells.is_not_null().to_numpy()
+    return target.filled
 
 
 def hold_out(name: str, rows: int, share: float, seed: int) -> Array:

@@ -24,7 +24,7 @@ from covey.learn.predictions import read_inputs, spell_out
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
 OWN_MODELS, SHARED_FILE = "sites", "shared.safetensors"  # where sites have models of their own
-CHUNK = 1 << 22  # values of the input matrix that are built at a time
+CHUNK = 1 << 19  # values of the input matrix that are built at a time, to stay in cache
 LAYER = {(2, True), (1, False)}  # each tensor's axes, and whether it is a weight
 
 Forward = Callable[[Arrays, Array], Array]  # weights, x → outputs
@@ -43,6 +43,12 @@ def dense_forward(weights: Arrays, x: Array) -> Array:
 def inputs_of(kind: str, schema: Schema, table: Table, dtype: DTypeLike) -> Array:
     """[rows, inputs], as a model of that kind reads them."""
     return raw_inputs(schema, table) if kind == TREES else schema.encode(table, dtype)
+
+
+def no_rows(schema: Schema) -> tuple[Array, Array]:
+    """Empty outputs and labels, from which the shapes of the scores' counts follow."""
+    classes = len(schema.target.classes)
+    return np.zeros((0, classes or 1)), np.zeros(0, np.int64) if classes else np.zeros((0, 1))
 
 
 def model_metadata(kind: str, schema: Schema | None, partial: bool = False) -> dict[str, str]:
@@ -166,7 +172,7 @@ class TableModel:
 
     def _outputs(self, table: Table, module: Any) -> Array:
         forward = self.forward(module)
-        step = max(1, CHUNK // len(self.schema.inputs))
+        step = max(CHUNK // len(self.schema.inputs), 256)
         pieces = np.split(np.arange(len(table)), range(step, len(table), step))
         outputs = [
             forward(inputs_of(self.kind, self.schema, table.take(p), np.float64)) for p in pieces

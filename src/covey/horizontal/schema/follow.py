@@ -4,15 +4,14 @@ Whether it answers never depends on its rows, since a refusal is not hidden.
 """
 
 import threading
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from covey.aggregate.tally.follow import Item, answer
+from covey.aggregate.tally.follow import Item, answers
 from covey.core.errors import ProtocolError, require
 from covey.core.sections import Data
-from covey.core.task import Block, Query
+from covey.core.task import Block, Query, chunks
 from covey.core.values import Kind
 from covey.core.wire import Array, Arrays
 from covey.data.column import FEWEST_ROWS, Column
@@ -31,6 +30,7 @@ from covey.horizontal.schema.vetting import (
 KINDS: tuple[Kind, ...] = ("number", "date", "category")
 HOLDS = {"number": "numbers", "date": "dates", "category": "text"}
 FEWEST_SITES = 3  # that must hold a column
+BLOCK_ROWS = 10_000  # a larger site is a block of its own, so that workers share the sites
 TALLIES = (CLASSES, COLUMNS, "categories")
 
 
@@ -48,11 +48,24 @@ def may_use(data: Data, column: Column, kind: Kind) -> bool:
     return bool(declared_kind(data, column.name)) or not names_an_id(column.name)
 
 
-def conflict_remedy(name: str) -> str:
+def conflict_remedy(name: str, dates: bool = False) -> str:
+    """`dates` says that some sites have them as numbers, such as 20240131 or 45322."""
+    kind: Kind = "date" if dates else "category"
     return (
-        "Correct the file, put the column in data.ignore, or read it as text everywhere with "
-        f'{name!r} = "category" under [data.columns].'
+        f"Correct the file, put the column in data.ignore, or read it as {HOLDS[kind]} everywhere "
+        f'with {name!r} = "{kind}" under [data.columns].'
     )
+
+
+def survey_blocks(query: Query, sites: Mapping[int, Site], nodes: Sequence[int]) -> list[list[int]]:
+    """Many small sites share a block, unless a tally's answers are large."""
+    size = max(query.parsed(Asked).width or 0, np.size(query.arrays.get("claims", ())))
+    return blocks_by_rows(sites, nodes, 64 if size <= 256 else 8)
+
+
+def blocks_by_rows(sites: Mapping[int, Site], nodes: Sequence[int], most: int) -> list[list[int]]:
+    ranked = sorted(nodes, key=lambda node: -len(sites[node].table))
+    return chunks(ranked, min(most, 1 + BLOCK_ROWS // len(sites[ranked[0]].table)))
 
 
 class Survey:
@@ -63,6 +76,9 @@ class Survey:
         self._target = column_key(data.target)
         self._told: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
+        # By site and by what was asked, since several sums need each.
+        self._rows: dict[tuple[int, tuple[str, ...]], Array] = {}
+        self._lists: dict[int, tuple[object, dict[Item, int]]] = {}
         self.on_conflict = notice  # hears how a site's column differs from the others'
 
     def answers(self, query: Query, block: Block, sites: Sequence[Site]) -> list[Arrays]:
@@ -70,10 +86,8 @@ class Survey:
         self._vet(query, asked, key)
         if query.name in TALLIES:
             fewest = min(FEWEST_SITES, self._nodes) if query.name == COLUMNS else FEWEST_ROWS
-            return [
-                answer(query, self._items(query.name, site, asked), fewest, key, node, self._nodes)
-                for node, site in zip(block.nodes, sites, strict=True)
-            ]
+            lists = [self._list(query.name, site, asked) for site in sites]
+            return answers(query, lists, fewest, key, block.nodes, self._nodes)
         return [self._answer(query.name, site, asked) for site in sites]
 
     def _vet(self, query: Query, asked: Asked, key: bytes) -> None:
@@ -111,17 +125,24 @@ class Survey:
                 return self._moments(site, asked)
         raise ProtocolError("the query is not one of this task's")
 
-    def _items(self, tally: str, site: Site, asked: Asked) -> Counter[Item]:
+    def _list(self, tally: str, site: Site, asked: Asked) -> dict[Item, int]:
+        """It is the same at each step of a tally."""
+        about, kept = (tally, asked.columns, asked.classes), self._lists.get(id(site))
+        if not kept or kept[0] != about:
+            kept = self._lists[id(site)] = about, self._items(tally, site, asked)
+        return kept[1]
+
+    def _items(self, tally: str, site: Site, asked: Asked) -> dict[Item, int]:
         if tally == COLUMNS:
             columns = self._features(site).items()
-            return Counter(Item(0, COLUMNS, key, c.name) for key, c in columns if c.kind)
+            return {Item(0, COLUMNS, key, c.name): 1 for key, c in columns if c.kind}
         if tally == CLASSES:
             labels = site.table.columns[self._target]
             return self._count_texts(0, CLASSES, labels, np.arange(len(site.table)))
-        rows, items = self._training_rows(site, asked), Counter[Item]()
+        rows, items = self._training_rows(site, asked), dict[Item, int]()
         for place, name in enumerate(asked.columns):
             if column := self._feature(site, name, "category"):
-                items += self._count_texts(place, categories_of(name), column, rows)
+                items |= self._count_texts(place, categories_of(name), column, rows)
         return items
 
     def _features(self, site: Site) -> dict[str, Column]:
@@ -133,7 +154,10 @@ class Survey:
         return column if column and may_use(self._data, column, kind) else None
 
     def _training_rows(self, site: Site, asked: Asked) -> Array:
-        return np.flatnonzero(usable_rows(site, self._data, asked.classes) & ~site.held_out)
+        if (about := (id(site), asked.classes)) not in self._rows:
+            usable = usable_rows(site, self._data, asked.classes)
+            self._rows[about] = np.flatnonzero(usable & ~site.held_out)
+        return self._rows[about]
 
     def _describe_target(self, column: Column) -> Arrays:
         votes = [*(column.kind == kind for kind in KINDS), is_continuous(self._data, column)]
@@ -155,10 +179,11 @@ class Survey:
     def _own_up(self, site: Site, name: str, usual: Kind) -> None:
         column = site.table.columns.get(column_key(name))
         if column and column.kind and kind_of(self._data, column) not in (usual, None):
+            remedy = conflict_remedy(column.name, {column.kind, usual} == {"number", "date"})
             self.on_conflict(
                 f"Column {column.name!r} holds {HOLDS[column.kind]} at site {site.name!r} (such as "
                 f"{str(column.cells.drop_nulls()[0])[:40]!r} in {column.source}) and "
-                f"{HOLDS[usual]} at other sites. {conflict_remedy(column.name)}"
+                f"{HOLDS[usual]} at other sites. {remedy}"
             )
 
     def _moments(self, site: Site, asked: Asked) -> Arrays:
@@ -170,7 +195,7 @@ class Survey:
             is_target &= bool(target and target.kind == kind) or self._data.problem == "regression"
             column = target if is_target else self._feature(site, name, kind)
             if kind == "category":
-                filled[place] = column.cells[rows].count() if column else 0
+                filled[place] = np.count_nonzero(column.filled[rows]) if column else 0
                 continue
             values = column.values(kind)[rows] if column else np.zeros(0)
             values = values[~np.isnan(values)]
@@ -179,9 +204,9 @@ class Survey:
             sums[str(place)] = np.asarray(values.sum())
         return sums | {"filled": filled}
 
-    def _count_texts(self, place: int, topic: str, column: Column, rows: Array) -> Counter[Item]:
+    def _count_texts(self, place: int, topic: str, column: Column, rows: Array) -> dict[Item, int]:
         counts = sorted(column.count_texts(rows).items(), key=lambda pair: (-pair[1], pair[0]))
-        items, first = Counter[Item](), dict[str, str]()
+        items, first = dict[Item, int](), dict[str, str]()
         for text, count in counts[:MAX_TEXTS]:
             key = category_key(text, self._data.match_case)
             items[Item(place, topic, key, text)] = count
