@@ -37,7 +37,12 @@ COLUMNS = [
     "income",
 ]
 TREES, TURNS, MOST = 100, 3, 5.0
-SHAPES = {"9 sites": (1, 9), "10× the rows": (10, 9), "100 sites": (1, 100)}
+SHAPES = {
+    "9 sites": (1, 9),
+    "10× the rows": (10, 9),
+    "100 sites": (1, 100),
+    "1,000 sites": (1, 1000),
+}
 JOB = f"""
 [data]
 files = "rows.csv"

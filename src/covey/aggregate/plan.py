@@ -102,8 +102,9 @@ class Group:
 
     def whole(self, present: Collection[int]) -> frozenset[int]:
         """Those of `present` whose mates are present too."""
-        here = set(present)
-        return frozenset(node for unit in self.units if here.issuperset(unit) for node in unit)
+        if not (gone := self.everyone.difference(present)):
+            return self.everyone
+        return frozenset(node for unit in self.units if gone.isdisjoint(unit) for node in unit)
 
 
 def needs_collaborator(job: Job) -> bool:
