@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,13 +20,21 @@ from covey.aggregate.trail import Trail
 from covey.aggregate.trust.claims import REFUSED, claims_for
 from covey.core.checkpoint import Checkpoint, Line, Memory
 from covey.core.errors import DivergedError, StoppedError, listing, require
+from covey.core.logbook import Phase, open_logbook
 from covey.core.task import Query, Watcher
+from covey.core.tracking import tracked
 from covey.core.wire import Arrays
 from covey.crypto.keys import new_secret
 
 MAX_SCALES = 4  # versions of one sum that a node will help to unmask
 MAX_WAITS = 10  # times that one sum waits for nodes that come back and leave again
 REDO_SECONDS = 10.0  # that a training sum waits for the very nodes that it was published for
+EVALUATE = "evaluate"
+# By a query's name. Any other sum belongs to the phase that it is asked in.
+PHASES: dict[str, Phase] = {
+    **dict.fromkeys((EVALUATE, "loss", "metrics", "personal", "validate"), "scoring"),
+    **dict.fromkeys(("span", "cover", "ready"), "agreeing"),
+}
 
 
 class LostRoundError(StoppedError):
@@ -66,6 +74,9 @@ class Sum:
         self.refused: set[int] = set()  # whose proofs failed, since this was last emptied
         self.clock: Callable[[], Line] | None = None  # what a simulated round has cost
         self.trail: Trail | None = None  # of a run that has a ledger
+        self.scored: Arrays = {}  # the totals behind the latest scores
+        self.logbook = open_logbook()
+        self.logbook.plan = plan
 
     def conduct(self, step: Callable[[Checkpoint], Line], state: Checkpoint) -> Line:
         """Takes one round. A topology may do more around the algorithm's `step`."""
@@ -92,8 +103,12 @@ class Sum:
 
     def total(self, query: Query, parts: Mapping[str, Part]) -> Total:
         """The sum over the query's whole cohort."""
-        if (total := added(self.by_group(query, parts))) is None:
+        with self._phase_of(query):
+            total = added(self.by_group(query, parts))
+        if total is None:
             raise LostRoundError(f"Sites kept leaving round {query.round}. Run the job again.")
+        if query.name == EVALUATE:
+            self.scored = total.parts
         return total
 
     def by_group(self, query: Query, parts: Mapping[str, Part]) -> Iterator[Total]:
@@ -103,13 +118,20 @@ class Sum:
     def _each(
         self, query: Query, parts: Mapping[str, Part], groups: list[Group]
     ) -> Iterator[Total]:
-        for group in groups:
+        work = f"{self._phase(query)}: {query.name}" if not query.sampled else "this round"
+        for group in tracked(self._watcher, work, groups):
             try:
                 yield self._sum_group(query, parts, group)
             except StoppedError as error:
                 if not isinstance(error, LostRoundError) and (self.patient or not query.sampled):
                     raise
                 self._watcher.notice(f"Round {query.round} lost a group's sum. {error}")
+
+    def _phase(self, query: Query) -> Phase:
+        return PHASES.get(query.name, self.logbook.phase)
+
+    def _phase_of(self, query: Query) -> AbstractContextManager[None]:
+        return self.logbook.during(self._phase(query))
 
     def of_group(
         self, query: Query, parts: Mapping[str, Part], group: Group, patient: bool
@@ -124,20 +146,23 @@ class Sum:
 
     def ask(self, query: Query, nodes: Collection[int], patient: bool) -> dict[int, Arrays]:
         """Each node's own answer, in the clear. A node answers only what its job provides for."""
-        found, deadline = self._hider.ask(query, nodes), self._deadline()
-        for _ in range(MAX_WAITS * patient):
-            if (owed := set(nodes) - found.keys()) and (back := self._await_any(owed, deadline)):
-                found |= self._hider.ask(query, back)
+        with self.logbook.during("scoring"):
+            found, deadline = self._hider.ask(query, nodes), self._deadline()
+            for _ in range(MAX_WAITS * patient):
+                owed = set(nodes) - found.keys()
+                if owed and (back := self._await_any(owed, deadline)):
+                    found |= self._hider.ask(query, back)
         return found
 
     def share_key(self) -> None:
         deadline, waits = None, 0
-        while missed := set(self._hider.share_key()):
-            deadline, waits = deadline or self._deadline(), waits + 1
-            while missed:
-                if waits > MAX_WAITS or not (back := self._await_any(missed, deadline)):
-                    raise self._stop(dict.fromkeys(missed, SILENT))
-                missed -= back
+        with self.logbook.during("agreeing"):
+            while missed := set(self._hider.share_key()):
+                deadline, waits = deadline or self._deadline(), waits + 1
+                while missed:
+                    if waits > MAX_WAITS or not (back := self._await_any(missed, deadline)):
+                        raise self._stop(dict.fromkeys(missed, SILENT))
+                    missed -= back
 
     def _sum_group(self, query: Query, parts: Mapping[str, Part], group: Group) -> Total:
         # Under a robust rule, one group's absurd values must not set the scale for the rest.
@@ -170,11 +195,12 @@ class Sum:
                     self._wait(attempt, deadline if waits <= MAX_WAITS else 0)
             attempt = replace(attempt, number=next(self._numbers))
             try:
-                ring = self._hider.add(attempt)
+                with self._phase_of(query):
+                    ring = self._hider.add(attempt)
             except ShortfallError:
                 continue
             finally:
-                self.refused |= {node for node, why in attempt.absent.items() if why == REFUSED}
+                self._note_absent(attempt.absent)
             counted = attempt.counted or frozenset()
             if noise:
                 return self._noted(attempt, self._noised_total(attempt, noise, ring))
@@ -193,6 +219,15 @@ class Sum:
             redone += 1
             require(redone < MAX_SCALES, "the nodes' values keep changing within one sum")
             attempt.encoding = better
+
+    def _note_absent(self, absent: Mapping[int, str]) -> None:
+        manifest = self.plan.manifest
+        self.refused |= {node for node, why in absent.items() if why == REFUSED}
+        self.logbook.lose(
+            manifest.names[node] if node < len(manifest.names) else str(manifest.collaborator)
+            for node, why in absent.items()
+            if why != REFUSED
+        )
 
     def _noted(self, attempt: Attempt, total: Total) -> Total:
         if self.trail:
@@ -253,7 +288,8 @@ class Sum:
         if back := self._hider.wait_for(nodes, 0):
             return back
         self._watcher.notice(f"Waiting up to {seconds:.0f} s for {self._sites(nodes)}.")
-        return self._hider.wait_for(nodes, seconds)
+        with self.logbook.during("waiting"):
+            return self._hider.wait_for(nodes, seconds)
 
     def _deadline(self) -> float:
         return time.monotonic() + self.plan.manifest.job.training.deadline * self.patient

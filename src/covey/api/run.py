@@ -2,24 +2,28 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from covey.api.page import course_of, write_page
 from covey.core.attackers import attackers_among
 from covey.core.checkpoint import Line
 from covey.core.errors import DivergedError, UserError, listing, suggest
 from covey.core.job import Job
+from covey.core.logbook import Phase
 from covey.core.task import Watcher
 from covey.data.schema import Schema
 from covey.horizontal.averaging.lead import ending_of
 from covey.horizontal.rounds import LINE
 from covey.learn.table_model import MODEL_FILE
-from covey.runtime.run_folder import FORMAT, Record, open_run
+from covey.report.listeners import Relay
+from covey.runtime.run_folder import CHECKPOINT, FORMAT, Record, open_run
 
-SUMMARY, PAGE = "summary.json", "report.html"
+SUMMARY = "summary.json"
+ONE_ROUND = ("describe", "anomalies", "baseline")
 SCORES = ("loss", "accuracy", "auc", "f1", "rmse", "mae", "r2")
 
 
@@ -60,8 +64,10 @@ def recording(
     watcher: Watcher,
 ) -> Iterator[Record]:
     """`inputs` hashes what the job reads, so that changed data never resumes an old run."""
+    first: Phase = "measuring" if job.task in ONE_ROUND else "agreeing"
     if out is None:
-        yield _noting_protocol(Record(), full_protocol)
+        with _watched(Record(), first, full_protocol, watcher) as record:
+            yield record
         return
     with open_run(out, {"settings": job.settings(), "inputs": inputs()}) as folder:
         resumed = folder.checkpoint.round
@@ -69,17 +75,31 @@ def recording(
             watcher.notice(f"The run in {out} has already finished.")
         elif resumed:
             watcher.notice(f"Resuming the run in {out} after round {resumed}.")
+        if isinstance(watcher, Relay):
+            watcher.course = partial(course_of, job, folder)
         try:
-            yield _noting_protocol(folder, full_protocol)
-        except DivergedError:
-            if not resumed:  # it could never finish, and the corrected job needs the folder
-                folder.discard()
+            with _watched(folder, first, full_protocol, watcher):
+                yield folder
+        except BaseException as error:
+            if isinstance(error, DivergedError) and not resumed:
+                folder.discard()  # it could never finish, and the corrected job needs the folder
+            elif folder.history and (out / CHECKPOINT).exists():
+                with suppress(Exception):  # a full disk, say, must not hide the first error
+                    write_page(job, folder, error)
             raise
         if (out / SUMMARY).exists():
-            from covey.report.run_page import run_page  # only a run with a folder draws charts
+            write_page(job, folder)
 
-            summary = json.loads((out / SUMMARY).read_bytes())
-            folder.write(PAGE, run_page(summary, folder.history, out).encode())
+
+@contextmanager
+def _watched(
+    record: Record, first: Phase, full_protocol: bool, watcher: Watcher
+) -> Iterator[Record]:
+    try:
+        with record.logging(first):
+            yield _noting_protocol(record, full_protocol)
+    finally:
+        watcher.rest()
 
 
 def _noting_protocol(record: Record, full_protocol: bool) -> Record:
@@ -118,7 +138,7 @@ def finish(job: Job, record: Record, sites: int, model: bytes | None) -> dict[st
     }
     summary |= {
         name: notes[name]
-        for name in ("clock", "root_bytes", "contributions", "refused")
+        for name in ("phases", "clock", "root_bytes", "contributions", "refused")
         if name in notes
     }
     if "wrecks" in notes:

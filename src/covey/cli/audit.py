@@ -6,11 +6,11 @@ import typer
 
 from covey.api.audit import PAGE, audit
 from covey.report.audit_page import HEADER, LEGEND, SIMULATION, evasion_in_words, headline, lines
-from covey.report.terminal import Terminal
+from covey.report.terminal import READING, Terminal
 
 
 def show_audit(job: Path, out: Path, radius: float | None) -> None:
-    with Terminal() as terminal:
+    with Terminal(READING) as terminal:
         found = audit(job, out=out, radius=radius, watcher=terminal)
     terminal.table(HEADER, lines(found))
     for note in ("", LEGEND, *found.notes, SIMULATION):

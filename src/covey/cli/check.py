@@ -7,14 +7,14 @@ from covey import api
 from covey.core.errors import listing
 from covey.data.schema import Feature, Target
 from covey.report.disclosure import in_words
-from covey.report.terminal import Terminal
+from covey.report.terminal import READING, Terminal
 
 if TYPE_CHECKING:
     from covey.api.vertical.simulation import CheckedParties
 
 
 def show_check(path: Path) -> None:
-    with Terminal() as terminal:
+    with Terminal(READING) as terminal:
         checked = api.check(path, watcher=terminal)
     terminal.say("The job is valid.", "bold")
     if isinstance(checked, list):

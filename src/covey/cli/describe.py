@@ -7,7 +7,7 @@ from covey.core.errors import UserError
 from covey.data.sites import find_files
 from covey.report.description import lines
 from covey.report.spreadsheet import to_csv, write_text
-from covey.report.terminal import Terminal
+from covey.report.terminal import READING, Terminal
 
 
 def show_description(
@@ -21,7 +21,7 @@ def show_description(
         for path in find_files(described_job(job)[0].table, job.parent):
             if out.samefile(path):
                 raise UserError(f"--out would overwrite {path}. Choose another name.")
-    with Terminal() as terminal:
+    with Terminal(READING) as terminal:
         run = described(job, federation, None, False, bind, wait, terminal)
     terminal.say("\n".join(lines(run.model, run.summary)))
     if out:

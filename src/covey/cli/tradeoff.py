@@ -10,7 +10,7 @@ from covey.core.errors import UserError
 from covey.core.files import write_atomically
 from covey.core.job_file import load_job
 from covey.report import prices
-from covey.report.terminal import Terminal
+from covey.report.terminal import READING, Terminal
 
 FORMAT = 1
 
@@ -18,7 +18,7 @@ FORMAT = 1
 def run_tradeoff(job: Path, out: Path, epsilons: list[float] | None, repeats: int) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder with --out.")
-    with Terminal() as terminal:
+    with Terminal(READING) as terminal:
         found = api.tradeoff(job, epsilons=epsilons, repeats=repeats, watcher=terminal)
     out.mkdir(parents=True, exist_ok=True)
     points = [asdict(price) | ({"score": None} if price.refused else {}) for price in found]

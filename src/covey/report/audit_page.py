@@ -1,7 +1,9 @@
 """An audit's findings as a page, with pictures of what was recovered."""
 
+from markupsafe import Markup
+
 from covey.report.audit_pictures import figure
-from covey.report.page import page, table, text
+from covey.report.story import Section, Table, story
 from covey.trust.audit.findings import Attack, Audit, Evasion, Finding
 
 MARK = "<!-- Written by covey audit, which may replace it. -->"
@@ -62,18 +64,18 @@ def evasion_in_words(found: Evasion) -> str:
 
 
 def audit_page(audit: Audit) -> str:
-    warning = "This page shows real rows. Guard it as you do the data."
-    body = [MARK, f"<p><strong>{text(headline(audit))}</strong></p>"]
-    body += [f"<p>{text(line)}</p>" for line in (SIMULATION, warning)]
-    body += [table(HEADER, lines(audit)), *(f"<p>{text(n)}</p>" for n in (LEGEND, *audit.notes))]
+    sections = [
+        Section("Findings", [LEGEND, *audit.notes], [Table("", HEADER, lines(audit), True)])
+    ]
     for attack, (title, method) in METHODS.items():
-        body.append(f"<h2>{title}</h2>\n<p>{text(method)}</p>")
-        if attack == "inversion":
-            body += [_methods(audit.findings), *map(figure, audit.pictures)]
+        panels = [_methods(audit.findings), *map(figure, audit.pictures)]
+        sections.append(Section(title, [method], panels if attack == "inversion" else ()))
     if audit.evasion:
-        paragraphs = (evasion_in_words(audit.evasion), EVASION)
-        body += ["<h2>Evasion</h2>", *(f"<p>{text(words)}</p>" for words in paragraphs)]
-    return page("Privacy audit", "\n".join(body))
+        sections.append(Section("Evasion", [evasion_in_words(audit.evasion), EVASION]))
+    warning = "This page shows real rows. Guard it as you do the data."
+    return story(
+        "Privacy audit", sections, [headline(audit), SIMULATION], (), warning, Markup(MARK)
+    )
 
 
 def _verdict(finding: Finding) -> str:
@@ -82,7 +84,7 @@ def _verdict(finding: Finding) -> str:
     return f"({finding.verdict})" if finding.role == "variant" else finding.verdict
 
 
-def _methods(findings: list[Finding]) -> str:
+def _methods(findings: list[Finding]) -> Table:
     rows = [
         (
             f.against,
@@ -95,4 +97,5 @@ def _methods(findings: list[Finding]) -> str:
         for method in ("analytic", "optimised")
         if (found := f.figures.get(method))
     ]
-    return table(("Against", "Method", "Rows recovered", "Best error", "The mean's error"), rows)
+    header = ("Against", "Method", "Rows recovered", "Best error", "The mean's error")
+    return Table("", header, rows, True)

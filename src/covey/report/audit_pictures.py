@@ -5,34 +5,32 @@ import struct
 import zlib
 
 import numpy as np
+from markupsafe import Markup
 
 from covey.core.wire import Array
-from covey.report.page import Html, table, text
+from covey.report.story import Table
 from covey.trust.audit.findings import Picture
 
 SIDES = ("Best guess", "Nearest true row", "The data's mean")
-PIXELS = 168  # of an image's longer side, on the page
 
 
-def figure(picture: Picture) -> str:
-    outcome = "recovered" if picture.recovered else "not recovered"
-    heading = f"<h3>From {text(picture.title)}: {outcome}</h3>\n"
+def figure(picture: Picture) -> Table:
+    title = f"From {picture.title}: {'recovered' if picture.recovered else 'not recovered'}"
     sides = picture.guess, picture.truth, picture.mean
     if not picture.columns:
-        return heading + table(SIDES, [list(map(_image, SIDES, sides))])
+        return Table(title, SIDES, [list(map(_image, SIDES, sides))])
     rows = [
-        (column, Html(f"<mark>{text(guess)}</mark>") if guess == truth else guess, truth, mean)
+        (column, Markup("<mark>{}</mark>").format(guess) if guess == truth else guess, truth, mean)
         for column, guess, truth, mean in zip(picture.columns, *sides, strict=True)
     ]
     right, luck = (int((side == picture.truth).sum()) for side in (picture.guess, picture.mean))
     count = f"The guess has {right} of {len(rows)} cells right, as marked. The mean has {luck}."
-    return f"{heading}<p>{count}</p>\n{table(('Column', *SIDES), rows)}"
+    return Table(f"{title}. {count}", ("Column", *SIDES), rows)
 
 
-def _image(label: str, values: Array) -> Html:
-    height, width = (max(PIXELS * side // max(values.shape[:2]), 1) for side in values.shape[:2])
-    source = "data:image/png;base64," + base64.b64encode(_png(values)).decode()
-    return Html(f'<img alt="{text(label)}" width="{width}" height="{height}" src="{source}">')
+def _image(label: str, values: Array) -> Markup:
+    png = base64.b64encode(_png(values)).decode()
+    return Markup('<img alt="{}" src="data:image/png;base64,{}">').format(label, png)
 
 
 def _png(values: Array) -> bytes:

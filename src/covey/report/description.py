@@ -7,11 +7,12 @@ from covey.core.job import Job
 from covey.data.column import FEWEST_ROWS
 from covey.horizontal.schema.follow import FEWEST_SITES
 from covey.horizontal.statistics.description import Description, Summary, span, spelled
-from covey.report.results import hiding, spent
+from covey.report.results import counted_unit, hiding, spent
 
 BAR, MOST_CATEGORIES, MOST_IN_MATRIX, MOST_PAIRS = 30, 12, 8, 15
 SHOWN = (0.05, 0.25, 0.5, 0.75, 0.95)
 THIN = "–"
+FILE = "description.json"  # in a run's folder
 
 
 def totals(job: Job) -> list[str]:
@@ -34,20 +35,30 @@ def totals(job: Job) -> list[str]:
 
 
 def lines(found: Description, summary: Mapping[str, Any]) -> Iterator[str]:
-    unit = {"person": "people", "node": "sites"}.get(found.unit or "", "rows")
+    unit = counted_unit(found.unit)
     yield f"{'About ' * bool(found.unit)}{found.rows:,} {unit} at {found.sites:,} sites."
     yield hiding(summary["privacy"]).replace(" (--full-protocol)", "")
     if found.unit:
         yield f"Every figure is noisy. {spent(summary['privacy'], 'the figures')}"
-    numbers = {name: own for name, own in found.columns.items() if own.kind != "category"}
-    if numbers:
-        header = ["Column", "Count", "Missing", "Mean", "Deviation", *(f"{q:.0%}" for q in SHOWN)]
-        yield from _aligned([header, *(_moments(name, own) for name, own in numbers.items())])
+    if len(table := numbers(found)) > 1:
+        yield from _aligned(table)
     for name, own in found.columns.items():
         yield from _bars(name, own)
-    yield from _correlations(found.correlations)
-    thin = "is lost in the noise" if found.unit else f"under {FEWEST_ROWS} rows are behind"
-    yield f"\n{THIN} marks a figure that {thin}."
+    if table := correlations(found.correlations):
+        yield from _aligned(table)
+    yield f"\n{thin(found)}"
+
+
+def thin(found: Description) -> str:
+    why = "is lost in the noise" if found.unit else f"under {FEWEST_ROWS} rows are behind"
+    return f"{THIN} marks a figure that {why}."
+
+
+def numbers(found: Description) -> list[list[str]]:
+    """A table, with its header."""
+    header = ["Column", "Count", "Missing", "Mean", "Deviation", *(f"{q:.0%}" for q in SHOWN)]
+    columns = found.columns.items()
+    return [header, *(_moments(name, own) for name, own in columns if own.kind != "category")]
 
 
 def _moments(name: str, own: Summary) -> list[str]:
@@ -63,42 +74,50 @@ def _moments(name: str, own: Summary) -> list[str]:
     return [name, f"{own.count:,}", f"{own.missing:.1%}", mean, std, *quantiles]
 
 
-def _bars(name: str, own: Summary) -> Iterator[str]:
-    cells = [(span(cell, own.kind), cell.count) for cell in own.histogram]
-    cells += list(own.categories.items())[:MOST_CATEGORIES]
+def cells(own: Summary) -> list[tuple[str, int | None]]:
+    found = [(span(cell, own.kind), cell.count) for cell in own.histogram]
+    found += list(own.categories.items())[:MOST_CATEGORIES]
     if rest := list(own.categories.values())[MOST_CATEGORIES:]:
-        cells.append((f"({len(rest):,} more)", sum(filter(None, rest)) or None))
+        found.append((f"({len(rest):,} more)", sum(filter(None, rest)) or None))
     if own.kind == "category" and own.other != 0:
-        cells.append(("(other)", own.other))
-    if not cells:
-        return
+        found.append(("(other)", own.other))
+    return found
+
+
+def heading(name: str, own: Summary) -> str:
     facts = [f"{own.count:,} values", f"{own.missing:.1%} missing"]
     facts += [f"each count ±{spelled(own.noise, 'number', 2)}"] * bool(own.noise)
     if own.within:
         facts.append("clipped from {} to {}".format(*(spelled(e, own.kind) for e in own.within)))
-    yield f"\n{name}: {', '.join(facts)}"
-    most = max(count or 1 for _, count in cells)
-    rows = [(f"  {text[:40]}", THIN if count is None else f"{count:,}") for text, count in cells]
-    for row, (_, count) in zip(list(_aligned(rows))[1:], cells, strict=True):
+    return f"{name}: {', '.join(facts)}"
+
+
+def _bars(name: str, own: Summary) -> Iterator[str]:
+    if not (found := cells(own)):
+        return
+    yield f"\n{heading(name, own)}"
+    most = max(count or 1 for _, count in found)
+    rows = [(f"  {text[:40]}", THIN if count is None else f"{count:,}") for text, count in found]
+    for row, (_, count) in zip(list(_aligned(rows))[1:], found, strict=True):
         yield f"{row}  {'#' * round(BAR * (count or 0) / most)}".rstrip()
 
 
-def _correlations(found: dict[str, dict[str, float | None]]) -> Iterator[str]:
+def correlations(found: dict[str, dict[str, float | None]]) -> list[list[str]]:
+    """A table with its header, or nothing."""
     if len(found) > MOST_IN_MATRIX:
         pairs = [(a, b, r) for a in found for b, r in found[a].items() if a < b and r is not None]
         strongest = sorted(pairs, key=lambda pair: -abs(pair[2]))[:MOST_PAIRS]
-        rows = ((f"{a} and {b}", f"{r:.2f}") for a, b, r in strongest)
-        yield from _aligned([("Strongest correlations", ""), *rows])
-    elif found:
-        header = ["Correlations", *(f"({place})" for place in range(1, len(found) + 1))]
-        matrix = (
-            [
-                f"({place}) {name}",
-                *(THIN if (r := own.get(other, 1)) is None else f"{r:.2f}" for other in found),
-            ]
-            for place, (name, own) in enumerate(found.items(), 1)
-        )
-        yield from _aligned([header, *matrix])
+        rows = ([f"{a} and {b}", f"{r:.2f}"] for a, b, r in strongest)
+        return [["Strongest correlations", ""], *rows]
+    header = ["Correlations", *(f"({place})" for place in range(1, len(found) + 1))]
+    matrix = (
+        [
+            f"({place}) {name}",
+            *(THIN if (r := own.get(other, 1)) is None else f"{r:.2f}" for other in found),
+        ]
+        for place, (name, own) in enumerate(found.items(), 1)
+    )
+    return [header, *matrix] if found else []
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterable[str]:

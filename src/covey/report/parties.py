@@ -20,16 +20,22 @@ def describe_parties(
     """`protection` is the labels' ε and range, which only the label holder knows exactly."""
     holder, hosts = repr(cast.holder), listing(cast.hosts, 20)
     yield f"\n{holder} holds the labels and serves. It asks {hosts} {REQUESTS[action]}."
+    for heading, points in what_parties_learn(job, cast, action, protection).items():
+        yield from (f"\n{heading}:", *(f"- {point}" for point in points))
+
+
+def what_parties_learn(
+    job: Job, cast: Cast, action: str, protection: Mapping[str, Any] | None
+) -> dict[str, list[str]]:
+    hosts = f"{listing(cast.hosts, 20)} learn{'s' * (len(cast.hosts) == 1)}"
     topics = {
-        f"{holder} learns": _holder(job, cast, action),
-        f"{hosts} learn{'s' * (len(cast.hosts) == 1)}": _hosts(job, cast, action),
+        f"{cast.holder!r} learns": _holder(job, cast, action),
+        hosts: _hosts(job, cast, action),
         "The collaborator learns": _collaborator(job, cast),
         "The labels": _labels(job, protection) if action == "train" else (),
         "Limits": _limits(job, cast, action),
     }
-    for heading, points in topics.items():
-        if lines := [f"- {point}" for point in points]:
-            yield from (f"\n{heading}:", *lines)
+    return {heading: found for heading, points in topics.items() if (found := list(points))}
 
 
 def _holder(job: Job, cast: Cast, action: str) -> Iterator[str]:

@@ -1,86 +1,148 @@
-"""Charts as inline SVG. They run no script, and show users' text as text."""
+"""Charts as inline SVG, which the page's own style sheet colours. Users' text stays text."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pygal
 from markupsafe import Markup
 from pygal.etree import etree
 from pygal.style import Style
 
-MOST_POINTS, MOST_BARS = 400, 40
-INKS = ("#2b7bba", "#d95f02", "#8a8a8a", "#8a8a8a", "#1b9e77")
-STYLE = Style(
-    background="transparent",
-    plot_background="transparent",
-    foreground="currentColor",
-    foreground_strong="currentColor",
-    foreground_subtle="#8886",
-    guide_stroke_color="#8884",
-    major_guide_stroke_color="#8884",
-    colors=INKS,
-    font_family="system-ui, sans-serif",
-    label_font_size=13,
-    major_label_font_size=13,
-    title_font_size=14,
-    legend_font_size=13,
-    opacity=1,
-    stroke_opacity=1,
-)
+from covey.report.story import Chart
+from covey.report.units import figure
+
+WIDTH, HEIGHT, BAR = 440, 230, 26  # so that the text can still be read on a phone
+MOST_POINTS, MOST_DOTS, MOST_BARS, LABELS = 400, 30, 24, 5
+LONGEST_NAME, LABEL_ROOM = 26, 45  # characters
+# pygal lays text out as if it were of fixed width, and the page's is narrower.
+STYLE = Style(label_font_size=11, major_label_font_size=11, value_font_size=12, title_font_size=12)
 
 
-def lines(across: Sequence[object], series: Mapping[str, Sequence[Any]], up: str = "") -> Markup:
-    """None is a gap. A long series is thinned evenly, and keeps its last point."""
+class Mark(NamedTuple):
+    x: float  # above zero, since its axis is logarithmic
+    y: float
+    spread: float
+    label: str
+
+
+def lines(
+    title: str,
+    across: Sequence[object],
+    series: Mapping[str, Sequence[Any]],
+    below: str = "",
+    band: Mapping[str, Sequence[Sequence[Any]]] | None = None,
+) -> Chart:
+    """None is a gap. A long series is thinned evenly, and keeps its last point.
+
+    `band` has a name and its two edges, which are drawn faintly after two series.
+    """
     places = range(len(across) - 1, -1, -math.ceil(len(across) / MOST_POINTS))[::-1]
+    fitting = min(LABELS, LABEL_ROOM // (len(str(across[-1])) + 3))
+    labelled = places[:: -math.ceil(len(places) / fitting)]
+    counts = all(isinstance(value, int) for values in series.values() for value in values)
     chart = pygal.Line(
-        **_look(up, len(series) > 1),
-        show_dots=len(places) <= MOST_BARS,
-        dots_size=2,
-        stroke_style={"width": 2},
-        x_labels=[str(across[place]) for place in places],
-        x_labels_major_count=5,
-        show_minor_x_labels=False,
+        x_title=below or None,
+        x_labels=[str(across[place]) if place in labelled else "" for place in places],
+        show_dots=len(places) <= MOST_DOTS,
+        dots_size=2.5,
+        include_x_axis=counts,
+        order_min=0 if counts else None,
     )
     for name, values in series.items():
         chart.add(name, [_finite(values[place]) for place in places])
-    return _inline(chart)
+    for edge in (edge for edges in (band or {}).values() for edge in edges):
+        chart.add("", [_finite(edge[place]) for place in places], show_dots=False)
+    names = [*series, *(band or ())]
+    return _inline(title, chart, names if len(names) > 1 else (), classes=["banded"] * bool(band))
 
 
-def bars(values: Mapping[str, float], up: str = "") -> Markup:
-    """The largest values, by name."""
-    names = sorted(values, key=values.__getitem__, reverse=True)[:MOST_BARS]
-    chart = pygal.Bar(**_look(up, False), x_labels=[n[:16] for n in names], x_label_rotation=60)
-    chart.add(up, [_finite(values[name]) for name in names])
-    return _inline(chart)
+def bars(
+    title: str,
+    values: Mapping[str, float | None],
+    spell: Callable[[float], str] = figure,
+    rivals: Collection[str] = (),
+) -> Chart:
+    """In the order given, each with its value. `rivals` are grey."""
+    shown = [(name, _finite(value)) for name, value in values.items()][:MOST_BARS][::-1]
+    ends = [0.0, *(value for _, value in shown if value)]
+    room = (max(ends) - min(ends) or 1) / 3.5  # for a value beside its bar
+    chart = pygal.HorizontalBar(
+        x_labels=[_shortened(name) for name, _ in shown],
+        range=(min(ends) - room * (min(ends) < 0), max(ends) + room),
+        show_x_labels=False,
+        show_y_guides=False,
+        print_values=True,
+        print_values_position="top",
+        formatter=spell,
+    )
+    chart.add("", [{"value": v, "node": {"class": "rival" * (n in rivals)}} for n, v in shown])
+    if len(values) > MOST_BARS:
+        title += f" ({MOST_BARS} of {len(values):,})"
+    return _inline(title, chart, height=BAR * len(shown) + 16, margin=8)
 
 
-def _look(up: str, legend: bool) -> dict[str, Any]:
-    return {
-        "style": STYLE,
-        "js": [],
-        "width": 560,
-        "height": 300,
-        "margin_right": 44,
-        "y_title": up,
-        "max_scale": 6,
-        "truncate_label": -1,
-        "truncate_legend": -1,
-        "show_legend": legend,
-        "legend_at_bottom": True,
-        "legend_at_bottom_columns": 4,
-        "value_formatter": "{:,.6g}".format,
-    }
+def largest(title: str, values: Mapping[str, float]) -> Chart:
+    """Bars, of the values that lie farthest from zero."""
+    names = sorted(values, key=lambda name: -abs(_finite(values[name]) or 0))
+    return bars(title, {name: values[name] for name in names})
+
+
+def scatter(title: str, marks: Sequence[Mark], below: str, level: float | None = None) -> Chart:
+    """`level` is a line to compare the marks with."""
+    xs = [math.log10(mark.x) for mark in marks]
+    ys = [mark.y + sign * mark.spread for mark in marks for sign in (-1, 1)]
+    across, up = _padded(xs), _padded(ys if level is None else [*ys, level])
+    chart = pygal.XY(
+        x_title=f"{below}, on a log scale",
+        xrange=across,
+        range=up,
+        x_value_formatter=lambda power: f"{10**power:.3g}",
+        print_labels=True,
+        dots_size=4,
+    )
+    points = [
+        {"value": (x, mark.y), "label": mark.label} for x, mark in zip(xs, marks, strict=True)
+    ]
+    chart.add("", points, stroke=False)
+    chart.add("", [(x, level) for x in across if level is not None], show_dots=False)
+    for x, mark in zip(xs, marks, strict=True):
+        if mark.spread:
+            chart.add("", [(x, mark.y - mark.spread), (x, mark.y + mark.spread)], show_dots=False)
+    return _inline(title, chart, classes=["xy"])
+
+
+def _padded(values: Sequence[float]) -> tuple[float, float]:
+    room = max(max(values) - min(values), 1e-3) / 8
+    return min(values) - room, max(values) + room
 
 
 def _finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _inline(chart: Any) -> Markup:
-    """Without the settings that pygal leaves for its scripts."""
-    tree = chart.render_tree()
-    for definitions in tree.findall("defs"):
-        for script in definitions.findall("script"):
-            definitions.remove(script)
-    return Markup(etree.tostring(tree, encoding="unicode"))
+def _shortened(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
+
+
+def _inline(title: str, chart: Any, legend: Sequence[str] = (), **look: Any) -> Chart:
+    """Without pygal's styles, scripts, date and random id, so that a run always gets one page."""
+    usual = {"width": WIDTH, "height": HEIGHT, "margin": 12, "margin_right": 24, "max_scale": 6}
+    tree = chart.render_tree(
+        **usual | look,
+        style=STYLE,
+        css=[],
+        js=[],
+        no_prefix=True,
+        show_legend=False,
+        truncate_label=-1,
+        value_formatter=figure,
+    )
+    for parent in list(tree.iter()):
+        for part in [p for p in parent if p.tag in ("defs", "desc", "title", etree.Comment)]:
+            parent.remove(part)
+    for value in tree.iterfind(".//text[@class='value']"):  # pygal centres it on its bar's end
+        value.set("text-anchor", "end" if value.text.startswith("-") else "start")
+    del tree.attrib["id"]
+    tree.attrib.update({"role": "img", "aria-label": title})
+    return Chart(title, Markup(etree.tostring(tree, encoding="unicode")), legend)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from covey.report.charts import Mark, scatter
-from covey.report.page import page, table, text
+from covey.report.plots import Mark, scatter
+from covey.report.story import Chart, Code, Section, Table, story
 from covey.report.terminal import LABELS
+from covey.report.units import size
 
 CAVEAT = (
     "This is a simulation: one machine holds every party's data and runs every party, with no "
@@ -58,7 +59,7 @@ def rows(prices: Sequence[Price]) -> list[tuple[str, ...]]:
             p.aggregation,
             str(p.bits or "all"),
             f"{p.score:.4g}" + f" ±{p.spread:.1g}" * bool(p.spread),
-            _size(p.bytes),
+            size(p.bytes),
             f"{TIMINGS[p.timing]}{p.seconds:.3g}",
         )
         for p in prices
@@ -87,23 +88,26 @@ def suggestion(prices: Sequence[Price]) -> Price:
 def to_page(prices: Sequence[Price]) -> str:
     ran, score = [p for p in prices if not p.refused], header(prices)[5]
 
-    def chart(axis: str, value: Callable[[Price], float | None], shown: Sequence[Price]) -> str:
+    def chart(
+        axis: str, value: Callable[[Price], float | None], shown: Sequence[Price]
+    ) -> list[Chart]:
         marks = [Mark(x, p.score, p.spread, str(p.number)) for p in shown if (x := value(p))]
         level = next((p.score for p in shown if not value(p)), None)
-        return scatter(marks, axis, score, level, "no noise")
+        title = f"{score} against {axis}" + "; the line is without noise" * (level is not None)
+        return [scatter(title, marks, axis, level)] if marks else []
 
-    by_epsilon = [p for p in ran if p.sweep in ("job", "epsilon")]
-    parts = [
-        f"<p>{text(CAVEAT)}</p>",
-        chart("ε", lambda p: p.epsilon, by_epsilon),
-        chart("megabytes", lambda p: p.bytes / 1e6, ran),
-        chart("seconds", lambda p: p.seconds, ran),
-        table(header(prices), rows(prices)),
-        *(f"<p>{text(line)}</p>" for line in footnotes(prices)),
-        "<h2>The job's lines for each point</h2>",
-        *(f"<h3>Point {p.number}</h3><pre>{text(p.lines)}</pre>" for p in ran),
+    charts = [
+        *chart("ε", lambda p: p.epsilon, [p for p in ran if p.sweep in ("job", "epsilon")]),
+        *chart("megabytes", lambda p: p.bytes / 1e6, ran),
+        *chart("seconds", lambda p: p.seconds, ran),
     ]
-    return page("The price of each protection", "\n".join(parts))
+    settings = [Code(f"Point {p.number}", p.lines) for p in ran]
+    sections = [
+        Section("The points", footnotes(prices), [Table("", header(prices), rows(prices), True)]),
+        Section("Score against cost", panels=charts),
+        Section("The job's lines for each point", panels=settings),
+    ]
+    return story("The price of each protection", sections, [CAVEAT])
 
 
 def _label(price: Price) -> str:
@@ -111,7 +115,3 @@ def _label(price: Price) -> str:
         ", ".join(f"{key} = {value}" for key, value in price.changes.items() if value is not None)
         or "without it"
     )
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.3g} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

@@ -18,7 +18,7 @@ HIDDEN = {
 
 def result(terminal: Terminal, summary: Mapping[str, Any], folder: Path) -> None:
     rows, vertical = summary["rows"], "aligned_rows" in summary
-    unit = {"person": "people", "node": "sites"}.get(summary["privacy"]["unit"], "rows")
+    unit = counted_unit(summary["privacy"]["unit"])
     where = "common to {:,} parties" if vertical else "at {:,} sites"
     terminal.say(
         f"Trained on {rows['training']:,} {unit} {where.format(summary['sites'])} in "
@@ -71,6 +71,17 @@ def spent(privacy: Mapping[str, Any], result: str = "the model") -> str:
     )
 
 
+def labels_in_words(privacy: Mapping[str, Any]) -> str:
+    epsilon = privacy["label_epsilon"]
+    protected = f"were randomised at ε = {epsilon:.3g}" if epsilon else "were not protected"
+    return f"The protocol was {privacy['aggregation']}, run in full. Labels {protected}."
+
+
+def counted_unit(unit: str | None) -> str:
+    """What a run counts, which under noise is what it protects."""
+    return {"person": "people", "node": "sites"}.get(unit or "", "rows")
+
+
 def own_result(terminal: Terminal, summary: Mapping[str, Any], folder: Path) -> None:
     """At a member."""
     if "own_metrics" in summary:
@@ -90,12 +101,8 @@ def own_result(terminal: Terminal, summary: Mapping[str, Any], folder: Path) -> 
 def _joint_result(
     terminal: Terminal, summary: Mapping[str, Any], scored: str, folder: Path
 ) -> None:
-    epsilon, holder = summary["privacy"]["label_epsilon"], summary["label_holder"]
-    transfer = summary["task"] == "transfer"
-    protected = f"were randomised at ε = {epsilon:.3g}" if epsilon else "were not protected"
-    terminal.say(
-        f"The protocol was {summary['privacy']['aggregation']}, run in full. Labels {protected}."
-    )
+    holder, transfer = summary["label_holder"], summary["task"] == "transfer"
+    terminal.say(labels_in_words(summary["privacy"]))
     if summary["metrics"]:
         whose = "the party with no labels, alone" if transfer else "all parties together"
         terminal.say(f"On {scored} rows:")

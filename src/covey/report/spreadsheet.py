@@ -1,5 +1,6 @@
 """Writes tables that are safe to open in a spreadsheet."""
 
+import re
 from pathlib import Path
 
 import polars as pl
@@ -7,17 +8,21 @@ import polars as pl
 from covey.core.errors import UserError
 from covey.core.files import write_atomically
 
-FORMULA = r"^[=+\-@]."
+FORMULA = r"(?s)^\s*[=+\-@]."
 NUMBER = r"^[+-]\d+([.,]\d+)?$"
 
 
 def to_csv(table: pl.DataFrame) -> str:
-    """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A text or name that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = pl.col(pl.String)
     risky = text.str.contains(FORMULA) & ~text.str.contains(NUMBER)
-    return table.with_columns(
-        pl.when(risky).then("'" + text).otherwise(text).name.keep()
-    ).write_csv()
+    coded = table.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    safe = coded.with_columns(pl.when(risky).then("'" + text).otherwise(text).name.keep())
+    return safe.rename({name: _inert(name) for name in table.columns}).write_csv()
+
+
+def _inert(name: str) -> str:
+    return "'" + name if re.match(FORMULA, name) and not re.match(NUMBER, name) else name
 
 
 def write_csv(table: pl.DataFrame, path: Path) -> None:

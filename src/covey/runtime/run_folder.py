@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from covey.core.checkpoint import Checkpoint, Line
 from covey.core.errors import UserError
 from covey.core.files import LOCK, PARTIAL, holding, write_atomically
 from covey.core.link import Traffic
+from covey.core.logbook import Logbook, Phase
 from covey.core.states import NodeStates
 from covey.runtime.checkpoints import DAMAGE, load_checkpoint, save_checkpoint
 from covey.runtime.scribe import SEALED, Scribe, validation_in
@@ -43,6 +44,7 @@ class Record:
     durable = False
     scribe: Scribe | None = None
     trail: Trail | None = None  # where the sums of a round are noted for the ledger
+    logbook: Logbook | None = None
 
     def __init__(self) -> None:
         self.checkpoint = Checkpoint()
@@ -50,6 +52,11 @@ class Record:
         self.traffic = Traffic()
         self.states: NodeStates = SpillingStates()  # of simulated nodes
         self._started = time.perf_counter()
+
+    def logging(self, phase: Phase) -> AbstractContextManager[None]:
+        """Opens the run's logbook, in the phase that the run begins with."""
+        self.logbook = Logbook(self.traffic, self.checkpoint.notes, phase)
+        return self.logbook.opened()
 
     def commit(self, line: Line) -> None:
         self.history.append(line)
@@ -64,6 +71,8 @@ class Record:
     def seal(self) -> None:
         """Ends a run that had work to do after its last round."""
         self.checkpoint.done = True
+        if self.logbook:
+            self.logbook.charge("scoring")
         self._note_costs()
 
     def conclude(self, sent: bytes | None = None) -> None:
@@ -76,6 +85,9 @@ class Record:
     def _note_costs(self) -> None:
         self.checkpoint.notes["traffic"] = asdict(self.traffic)
         self.checkpoint.notes["seconds"] = time.perf_counter() - self._started
+        if self.logbook:
+            self.logbook.end_round()
+            self.checkpoint.notes |= self.logbook.notes()
 
 
 class RunFolder(Record):
@@ -85,7 +97,7 @@ class RunFolder(Record):
 
     def __init__(self, path: Path, identity: dict[str, Any]) -> None:
         super().__init__()
-        self._path = path
+        self.path = path
         self._identity = json.loads(json.dumps({"format": FORMAT} | identity))
         self._results: set[str] = set()
         self.scribe = self._scribe = Scribe(path, JOB, validation_in(self._identity))
@@ -107,29 +119,33 @@ class RunFolder(Record):
         state = self.checkpoint
         if state.round == 1:
             self.claim()
-        with (self._path / HISTORY).open("wb" if state.round == 1 else "ab") as file:
+        with (self.path / HISTORY).open("wb" if state.round == 1 else "ab") as file:
             file.write((text := json.dumps(line).encode()) + b"\n")
             file.flush()
             os.fsync(file.fileno())
         self._scribe.round(state, text)
-        save_checkpoint(self._path / CHECKPOINT, state)
+        save_checkpoint(self.path / CHECKPOINT, state)
+        if self.logbook:
+            self.logbook.charge("storing")
 
     def write(self, name: str, data: bytes) -> None:
         """A file that the ledger vouches for stays, though a later release would word it anew."""
         self._results.add(name)
+        if not self.vouches_for(name):
+            (self.path / name).parent.mkdir(exist_ok=True)
+            write_atomically(self.path / name, data)
+
+    def vouches_for(self, name: str) -> bool:
         end = self._scribe.end
-        if end and name in end.files and end.files[name] == hash_of_file(self._path / name):
-            return
-        (self._path / name).parent.mkdir(exist_ok=True)
-        write_atomically(self._path / name, data)
+        return bool(end and name in end.files and end.files[name] == hash_of_file(self.path / name))
 
     def conclude(self, sent: bytes | None = None) -> None:
         if SUMMARY in self._results:
-            parts = (self._path / PARTIES).rglob("*.safetensors")
-            names = {p.relative_to(self._path).as_posix() for p in parts if p.name == MODELS}
+            parts = (self.path / PARTIES).rglob("*.safetensors")
+            names = {p.relative_to(self.path).as_posix() for p in parts if p.name == MODELS}
             names |= {JOB, HISTORY, MODELS, *self._results}
             self._scribe.finish(self.checkpoint.round, names, sent)
-            if SEALED not in self.checkpoint.notes and (path := self._path / CHECKPOINT).exists():
+            if SEALED not in self.checkpoint.notes and (path := self.path / CHECKPOINT).exists():
                 stored = load_checkpoint(path)  # the one in memory has changed since its commit
                 stored.notes[SEALED] = self.checkpoint.notes[SEALED] = True
                 save_checkpoint(path, stored)
@@ -143,54 +159,54 @@ class RunFolder(Record):
 
     def seal(self) -> None:
         super().seal()
-        save_checkpoint(self._path / CHECKPOINT, self.checkpoint)
+        save_checkpoint(self.path / CHECKPOINT, self.checkpoint)
 
     def rewind(self) -> None:
-        self.checkpoint = load_checkpoint(self._path / CHECKPOINT) if self.history else Checkpoint()
+        self.checkpoint = load_checkpoint(self.path / CHECKPOINT) if self.history else Checkpoint()
 
     def discard(self) -> None:
         """The key of the labels' protection stays, so that the next run draws nothing new."""
         self.close()
         for name in (*COORDINATOR_FILES, *STATE_FILES, *LEDGER_FILES, CHECKPOINT, HISTORY):
-            (self._path / name).unlink(missing_ok=True)
-        if not (self._path / LABEL_KEY).exists():
-            (self._path / JOB).unlink(missing_ok=True)
+            (self.path / name).unlink(missing_ok=True)
+        if not (self.path / LABEL_KEY).exists():
+            (self.path / JOB).unlink(missing_ok=True)
 
     def _scaffold(self) -> set[str]:
         """What a run leaves if it dies before its first checkpoint."""
         always = {LOCK, *COORDINATOR_FILES, *STATE_FILES}
         try:
-            ours = "settings" in json.loads((self._path / JOB).read_bytes())
+            ours = "settings" in json.loads((self.path / JOB).read_bytes())
         except (OSError, ValueError):
-            return always if (self._path / JOB).exists() else always | {JOB}
-        scraps = {scrap.name for scrap in self._path.glob(SCRAPS)}
+            return always if (self.path / JOB).exists() else always | {JOB}
+        scraps = {scrap.name for scrap in self.path.glob(SCRAPS)}
         begun = {JOB, HISTORY, CHECKPOINT, PARTIES, LABEL_KEY, *LEDGER_FILES}
         return always | begun | scraps if ours else always
 
     def _resume(self) -> None:
         try:
-            self._check_same_job(json.loads((self._path / JOB).read_bytes()))
-            state = self.checkpoint = load_checkpoint(self._path / CHECKPOINT)
-            lines = (self._path / HISTORY).read_bytes().splitlines(keepends=True)[: state.round]
+            self._check_same_job(json.loads((self.path / JOB).read_bytes()))
+            state = self.checkpoint = load_checkpoint(self.path / CHECKPOINT)
+            lines = (self.path / HISTORY).read_bytes().splitlines(keepends=True)[: state.round]
             self.history = [json.loads(line) for line in lines]
             self._scribe.resume(state)
         except (*DAMAGE, LedgerError) as error:
             raise UserError(
-                f"The run in {self._path} is damaged: {error}. Choose a new folder."
+                f"The run in {self.path} is damaged: {error}. Choose a new folder."
             ) from None
-        os.truncate(self._path / HISTORY, sum(map(len, lines)))
+        os.truncate(self.path / HISTORY, sum(map(len, lines)))
         self.traffic = Traffic(**state.notes["traffic"])
         self._started -= state.notes["seconds"]
 
     def _check_same_job(self, stored: dict[str, Any]) -> None:
         if stored["format"] > FORMAT:
-            raise UserError(f"{self._path} was written by a newer Covey. Upgrade to resume it.")
+            raise UserError(f"{self.path} was written by a newer Covey. Upgrade to resume it.")
         if differing := _differences(stored, self._identity):
             names = ", ".join(name.removeprefix("settings.") for name in differing[:5])
             onward = "; to go on from that run's model, set training.start_from"
             vertical = "parties" in self._identity["settings"]
             raise UserError(
-                f"{self._path} holds a run of a different job (it differs in {names}). Choose "
+                f"{self.path} holds a run of a different job (it differs in {names}). Choose "
                 f"another folder{onward * (not vertical)}."
             )
 

@@ -11,6 +11,7 @@ from covey.aggregate.plan import Manifest
 from covey.aggregate.trail import Trail
 from covey.core.checkpoint import Checkpoint
 from covey.core.files import write_atomically
+from covey.core.logbook import open_logbook
 from covey.core.wire import Message
 from covey.crypto.keys import digest
 from covey.trust.ledger.book import HISTORY, LEDGER, SEAL, SUMMARY, Book, hash_of, hash_of_file
@@ -32,11 +33,12 @@ class Scribe:
         self.book, self.trail = Book(folder), Trail()
         self.end: End | None = None
         self._run = os.urandom(16)
-        self._manifest: Manifest | None = None
+        self.manifest: Manifest | None = None  # of a deployed run
         self._written = self._synced = 0  # lines
 
     def convened(self, run: bytes, manifest: Manifest) -> None:
-        self._run, self._manifest = run, manifest
+        self._run, self.manifest = run, manifest
+        open_logbook().charge("waiting")  # for the members to join and approve
 
     def resume(self, state: Checkpoint) -> None:
         """Cuts the ledger back to the checkpoint, unless it has ended. An old run has no note."""
@@ -63,9 +65,9 @@ class Scribe:
         """Before the checkpoint is saved, so that no site is shown a line that a crash undoes."""
         self._begin(state.round - 1)
         book, trail, sums = self.book, self.trail, self.trail.sums
-        if not self._manifest:  # no site will look for its own group, and there may be thousands
+        if not self.manifest:  # no site will look for its own group, and there may be thousands
             sums = {n: {r: [_folded(each)] for r, each in by.items()} for n, by in sums.items()}
-        below = self._manifest and self._manifest.branches  # edges keep their groups to themselves
+        below = self.manifest and self.manifest.branches  # edges keep their groups to themselves
         entry = Round(
             round=state.round,
             line=hash_of(line),
@@ -103,7 +105,7 @@ class Scribe:
         """`rounds` are those that went before, in a run that began without a ledger."""
         if self.book.lines:
             return
-        manifest = self._manifest
+        manifest = self.manifest
         roster = {name: key.hex() for name, key in manifest.roster.items()} if manifest else {}
         self.book.begin(self._run.hex(), manifest.digest.hex() if manifest else None, roster)
         lines = (self._folder / HISTORY).read_bytes().splitlines()[:rounds]

@@ -1,5 +1,6 @@
 """Handwritten digits, split unevenly over sites, beside pooled and lone training."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,15 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 from covey import api
-from covey.cli.demos.stage import write_jobs
-from covey.cli.results import show
+from covey.api.page import PAGE
+from covey.cli.demos.stage import play, write_jobs
 from covey.data import partition
 from covey.horizontal.table_nodes import Rows, prepare
+from covey.report.run_page import run_page
 from covey.report.terminal import Terminal
 
 SITES = ("amber", "birch", "cedar", "dune", "elm", "fern")
+CAVEAT = "The demo also trained each site alone and all rows pooled, which no coordinator could."
 JOB = """\
 [data]
 files = "sites/*.csv"
@@ -24,10 +27,9 @@ target = "digit"
 
 def digits(folder: Path) -> None:
     job = _write_job(folder)
-    with Terminal() as terminal:
-        terminal.say(f"{len(SITES)} sites hold handwritten digits, each mostly of a few kinds.")
-        terminal.say(f"covey simulate {job} --out {folder / 'run'} --full-protocol\n", "cyan")
-        run = api.simulate(job, out=folder / "run", full_protocol=True, watcher=terminal)
+    terminal = Terminal()
+    terminal.say(f"{len(SITES)} sites hold handwritten digits, each mostly of a few kinds.")
+    course = play(folder)
 
     checked = api.check(job)
     assert isinstance(checked, api.Checked)
@@ -35,15 +37,16 @@ def digits(folder: Path) -> None:
     sites = {site.name: prepare(site, data, checked.schema, np.float64) for site in checked.sites}
     pooled, held_out = (_pool(list(rows)) for rows in zip(*sites.values(), strict=True))
     scores = [(f"{name} alone", *_fit(site.training, held_out)) for name, site in sites.items()]
-    scores.append(("pooled in one place", *_fit(pooled, held_out)))
-    scores.append(("federated, masked", len(pooled.y), run.metrics["accuracy"]))
-    terminal.say()
+    scores.append(("Pooled in one place", *_fit(pooled, held_out)))
+    federated = ("Federated, masked", len(pooled.y), course.metrics["accuracy"])
     terminal.table(
         ("Trained by", "Rows", "Accuracy on all sites' held-out rows"),
-        [(who, f"{rows:,}", f"{accuracy:.3f}") for who, rows, accuracy in scores],
+        [(who, f"{rows:,}", f"{accuracy:.3f}") for who, rows, accuracy in (*scores, federated)],
     )
-    terminal.say()
-    show(terminal, run.summary, folder / "run")
+    rivals = {who: {"accuracy": own} for who, _, own in sorted(scores, key=lambda s: -s[2])}
+    page = run_page(replace(course, rivals=rivals), CAVEAT)
+    (folder / PAGE).write_text(page, encoding="utf-8")
+    terminal.say(f"\nThe report with these scores is in {folder / PAGE}", "bold")
 
 
 def _write_job(folder: Path) -> Path:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from covey import api
-from covey.api.run import Run
 from covey.cli.results import show
 from covey.core.errors import UserError
+from covey.report.course import Course
+from covey.report.listeners import Relay
 from covey.report.terminal import Terminal
 
 MARK = "# Written by `covey demo`, which replaces this folder's data and runs each time.\n"
@@ -30,13 +31,15 @@ def run_of(folder: Path, job: str = "job") -> Path:
     return folder / ("run" if job == "job" else job)
 
 
-def play(folder: Path, job: str = "job", full_protocol: bool = True) -> Run:
+def play(folder: Path, job: str = "job", full_protocol: bool = True) -> Course:
     path, out = folder / f"{job}.toml", run_of(folder, job)
     with Terminal() as terminal:
         terminal.say(
             f"covey simulate {path} --out {out}{' --full-protocol' * full_protocol}", "cyan"
         )
-        run = api.simulate(path, out=out, full_protocol=full_protocol, watcher=terminal)
-    show(terminal, run.summary, out)
+        relay = Relay(terminal, ())
+        run = api.simulate(path, out=out, full_protocol=full_protocol, watcher=relay)
+    show(run.summary, out)
     terminal.say()
-    return run
+    assert relay.course
+    return relay.course()

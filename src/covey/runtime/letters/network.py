@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from covey.aggregate.attempt import reason_in
 from covey.core.errors import StoppedError, listing
+from covey.core.logbook import open_logbook
 from covey.core.post import Post, Program, Result
 from covey.core.task import Watcher
 from covey.core.wire import Message
@@ -29,9 +30,12 @@ def hold_sittings(
     deadline: float,
     watcher: Watcher,
 ) -> Result:
+    logbook = open_logbook()
+
     def ask(member: str, request: Message) -> Message:
         reply = dict(board.exchange({member: request}, deadline, MOST_BYTES)).get(member)
         if reply is None or (reply.kind == "refused" and reason_in(reply) == NO_SITTING):
+            logbook.lose([member])
             raise _LostError(f"{member!r} dropped out.")
         if reply.kind == "refused":  # before the first round, it may come back with other data
             raise DeclinedError(
@@ -41,6 +45,7 @@ def hold_sittings(
 
     fruitless = 0
     while True:
+        logbook.switch("waiting")
         if absent := [member for member in members if member not in board.connected()]:
             watcher.inform(f"Waiting up to {deadline:g} s for {listing(absent)} to join again.")
         for member in members:

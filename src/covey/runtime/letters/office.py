@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from covey.core.errors import ProtocolError, require
+from covey.core.logbook import open_logbook
 from covey.core.post import Letter, Post, Program, Result
-from covey.core.wire import Message
+from covey.core.wire import Message, decode
 from covey.runtime.letters.parcel import KIND, Label, State, unwrap, wrap
 
 BACKLOG = 1 << 24  # bytes in one request, and that may wait for a member before the sender must
+ALIGNED = "held out"  # the label holder's first letter about the common rows
 
 Ask = Callable[[str, Message], Message]  # one request to a member, and its reply
 
@@ -38,6 +40,9 @@ class Office:
         self._routes = {member: _Route(threading.Condition(lock)) for member in members}
         self._failure: BaseException | None = None
         self._closed = False
+        self._logbook = open_logbook()
+        self._logbook.parties = (name, *members)
+        self._logbook.switch("aligning")
 
     def run(self, begin: Callable[[Post], Program[Result]]) -> Result:
         """Returns once every party's program has ended."""
@@ -82,6 +87,8 @@ class Office:
         """Sends what the program wrote, and waits until it can go on."""
         with self._changed:
             for recipient, letter in self._post.outbox:
+                if self._logbook.phase == "aligning" and decode(letter).kind == ALIGNED:
+                    self._logbook.switch("training")
                 self._route(self._name, recipient, letter)
             self._post.outbox.clear()
             while not (self._failure or ready()):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from covey.aggregate.attempt import SILENT, reason_in
 from covey.core.link import SMALL
+from covey.core.logbook import Logbook, open_logbook
 from covey.core.wire import Message
 from covey.runtime.network.switchboard import Board
 
@@ -16,6 +17,7 @@ class NetworkLink:
     deadline: float  # seconds, for each step
     on_loss: Callable[[list[str], str], None]  # hears who has dropped out, and why
     _lost: dict[str, str] = field(default_factory=dict)
+    _logbook: Logbook = field(default_factory=open_logbook)
 
     def exchange(
         self, requests: Mapping[int, Message], most: int = SMALL
@@ -29,6 +31,7 @@ class NetworkLink:
             else:
                 del reasons[name]
             yield nodes[name], reply
+        self._logbook.answered()
         self._report(nodes, reasons)
 
     def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
