@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rich.console import Console
@@ -25,9 +25,9 @@ class Work:
     text: str
     done: int
     total: int
-    may_end_early: bool = False
-    began: float = field(default_factory=time.monotonic)
-    first: int = 0  # what was done when it began, as in a resumed run
+    may_end_early: bool
+    began: float
+    first: int  # what was done when it began, as in a resumed run
     pace: float | None = None  # seconds a step
 
     def advance(self, text: str, done: int, total: int) -> None:
@@ -66,8 +66,8 @@ class Progress:
 
     def report(self, name: str, text: str, done: int, total: int) -> Work:
         with self._lock:
-            fresh = name not in self._works
-            work = self._works.get(name) or Work(text, done, total, name == ROUNDS, first=done)
+            fresh, now = name not in self._works, time.monotonic()
+            work = self._works.get(name) or Work(text, done, total, name == ROUNDS, now, done)
             work.advance(text, done, total)
             if done < total:
                 self._works[name] = work

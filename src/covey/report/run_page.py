@@ -103,8 +103,9 @@ def _alert(course: Course) -> str:
     last = course.history[-1] if course.history else None
     reached = f"round {last['round']:,} of at most {course.job.rounds:,}" if last else ""
     scores = f" Latest: {found}." if last and (found := format_scores(last)) else ""
+    begun = "no round has ended yet" if course.sites else "waiting for the sites"
     return {
-        "running": f"Running: {reached or 'no round has ended yet'}.{scores}",
+        "running": f"Running: {reached or begun}.{scores}",
         "stopped": f"Stopped after {reached}. {course.reason or RESUME}{scores}",
         "failed": f"Failed after {reached}. {course.reason or 'The command said why.'}{scores}",
         "finished": "",

@@ -9,7 +9,7 @@ from covey.core.errors import UserError
 from covey.core.files import write_atomically
 
 FORMULA = r"(?s)^\s*[=+\-@]."
-NUMBER = r"^[+-]\d+([.,]\d+)?$"
+NUMBER = r"^\s*[+-]\d+([.,]\d+)?$"
 
 
 def to_csv(table: pl.DataFrame) -> str:
