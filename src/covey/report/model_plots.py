@@ -69,7 +69,9 @@ def reliance(course: Course) -> Iterator[Section]:
         named = zip(schema.inputs, (last - sum(first)).tolist(), strict=True)
         pulls = sorted(named, key=lambda pull: -abs(pull[1]))
         target = schema.target
-        raised = f"the odds of {target.classes[-1]!r}" if target.classes else repr(target.name)
+        raised = repr(target.name)
+        if target.classes:
+            raised = f"the odds that {raised} is {target.classes[-1]!r}"
         words = (
             f"A weight above zero raises {raised}. Numbers are scaled to one standard deviation, "
             "so their weights can be compared. A weight shows an association, and not a cause."

@@ -17,6 +17,7 @@ MOST_POINTS, MOST_DOTS, MOST_BARS, LABELS = 400, 30, 24, 5
 LONGEST_NAME, LABEL_ROOM = 26, 45  # characters
 # pygal lays text out as if it were of fixed width, and the page's is narrower.
 STYLE = Style(label_font_size=11, major_label_font_size=11, value_font_size=12, title_font_size=12)
+Pair = tuple[float, float]
 
 
 class Mark(NamedTuple):
@@ -44,6 +45,8 @@ def lines(
     chart = pygal.Line(
         x_title=below or None,
         x_labels=[str(across[place]) if place in labelled else "" for place in places],
+        x_labels_major=[str(across[place]) for place in labelled],
+        show_minor_x_labels=False,
         show_dots=len(places) <= MOST_DOTS,
         dots_size=2.5,
         include_x_axis=counts,
@@ -97,13 +100,15 @@ def scatter(title: str, marks: Sequence[Mark], below: str, level: float | None =
         x_title=f"{below}, on a log scale",
         xrange=across,
         range=up,
-        x_value_formatter=lambda power: f"{10**power:.3g}",
+        x_labels=[{"value": math.log10(x), "label": figure(x)} for x in _round_values(*across)],
         print_labels=True,
         dots_size=4,
     )
-    points = [
-        {"value": (x, mark.y), "label": mark.label} for x, mark in zip(xs, marks, strict=True)
-    ]
+    points: list[dict[str, Any]] = []
+    for x, mark in sorted(zip(xs, marks, strict=True)):
+        points.append(own := {"value": (x, mark.y), "label": ""})
+        first = next(p for p in points if _crowds(p["value"], own["value"], across, up))
+        first["label"] = f"{first['label']} {mark.label}".strip()
     chart.add("", points, stroke=False)
     chart.add("", [(x, level) for x in across if level is not None], show_dots=False)
     for x, mark in zip(xs, marks, strict=True):
@@ -112,7 +117,21 @@ def scatter(title: str, marks: Sequence[Mark], below: str, level: float | None =
     return _inline(title, chart, classes=["xy"])
 
 
-def _padded(values: Sequence[float]) -> tuple[float, float]:
+def _round_values(low: float, high: float) -> list[float]:
+    """A few of 1, 2 and 5 times a power of ten, whose logarithms lie between these."""
+    powers = range(math.floor(low), math.ceil(high))
+    every = [times * 10.0**power for power in powers for times in (1, 2, 5)]
+    inside = [x for x in every if low <= math.log10(x) <= high] or [10 ** ((low + high) / 2)]
+    return inside[:: math.ceil(len(inside) / LABELS)]
+
+
+def _crowds(one: Pair, other: Pair, *axes: Pair) -> bool:
+    """Whether two points are too near for a label each."""
+    gaps = zip(one, other, axes, strict=True)
+    return all(abs(a - b) < (high - low) / 12 for a, b, (low, high) in gaps)
+
+
+def _padded(values: Sequence[float]) -> Pair:
     room = max(max(values) - min(values), 1e-3) / 8
     return min(values) - room, max(values) + room
 

@@ -25,7 +25,7 @@ CURVES = {
     "Error (lower is better)": ("rmse", "mae"),
     "Return (higher is better)": ("return",),
     "Peak, in kW": ("peak_kw",),
-    "The length that updates were clipped to": ("clip",),
+    "The bound on an update's length": ("clip",),
 }
 PHASES = {
     "earlier": "Before it resumed",
@@ -191,6 +191,8 @@ def _participation(course: Course) -> Iterator[Section]:
         span = " to ".join(f"{count:,}" for count in sorted({min(counted), max(counted)}))
         words.append(f"Each round counted {span} of the {course.sites:,} {who}.")
         panels += _by_round(course, f"{who.capitalize()} counted", ["nodes"])
+    elif course.summary:
+        words.append(f"All {course.sites:,} {who} were counted.")
     if dropouts.get("count"):
         words.append(f"Dropouts: {dropouts['count']:,}, at most one for a site in a round.")
         panels.append(largest("Dropouts, by site", dropouts["sites"]))

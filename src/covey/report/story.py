@@ -43,7 +43,7 @@ class Section(NamedTuple):
     @property
     def is_wide(self) -> bool:
         """Or it shares a row with its neighbour."""
-        return len(self.panels) > 1 or any(isinstance(p, Table) and p.wide for p in self.panels)
+        return len(self.panels) != 1 or any(isinstance(p, Table) and p.wide for p in self.panels)
 
 
 class Tile(NamedTuple):

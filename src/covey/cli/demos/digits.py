@@ -37,13 +37,15 @@ def digits(folder: Path) -> None:
     sites = {site.name: prepare(site, data, checked.schema, np.float64) for site in checked.sites}
     pooled, held_out = (_pool(list(rows)) for rows in zip(*sites.values(), strict=True))
     scores = [(f"{name} alone", *_fit(site.training, held_out)) for name, site in sites.items()]
-    scores.append(("Pooled in one place", *_fit(pooled, held_out)))
-    federated = ("Federated, masked", len(pooled.y), course.metrics["accuracy"])
+    scores.append(("pooled in one place", *_fit(pooled, held_out)))
+    federated = ("federated, masked", len(pooled.y), course.metrics["accuracy"])
     terminal.table(
         ("Trained by", "Rows", "Accuracy on all sites' held-out rows"),
         [(who, f"{rows:,}", f"{accuracy:.3f}") for who, rows, accuracy in (*scores, federated)],
     )
-    rivals = {who: {"accuracy": own} for who, _, own in sorted(scores, key=lambda s: -s[2])}
+    rivals = {
+        who.capitalize(): {"accuracy": own} for who, _, own in sorted(scores, key=lambda s: -s[2])
+    }
     page = run_page(replace(course, rivals=rivals), CAVEAT)
     (folder / PAGE).write_text(page, encoding="utf-8")
     terminal.say(f"\nThe report with these scores is in {folder / PAGE}", "bold")
