@@ -22,7 +22,7 @@ from covey.core.checkpoint import Checkpoint, Line, Memory
 from covey.core.errors import DivergedError, StoppedError, listing, require
 from covey.core.logbook import Phase, open_logbook
 from covey.core.task import Query, Watcher
-from covey.core.tracking import tracked
+from covey.core.tracking import Tracked
 from covey.core.wire import Arrays
 from covey.crypto.keys import new_secret
 
@@ -119,7 +119,7 @@ class Sum:
         self, query: Query, parts: Mapping[str, Part], groups: list[Group]
     ) -> Iterator[Total]:
         work = f"{self._phase(query)}: {query.name}" if not query.sampled else "this round"
-        for group in tracked(self._watcher, work, groups):
+        for group in Tracked(self._watcher, work, groups):
             try:
                 yield self._sum_group(query, parts, group)
             except StoppedError as error:

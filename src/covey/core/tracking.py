@@ -1,6 +1,6 @@
 """A loop that tells a watcher how far it has got."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from covey.core.task import Watcher
@@ -8,12 +8,18 @@ from covey.core.task import Watcher
 Item = TypeVar("Item")
 
 
-def tracked(watcher: Watcher, work: str, items: Collection[Item]) -> Iterator[Item]:
-    """The work ends however the loop does."""
-    try:
-        for done, item in enumerate(items):
-            watcher.progress(work, done, len(items))
-            yield item
-    finally:
-        if items:
-            watcher.progress(work, len(items), len(items))
+class Tracked(list[Item]):
+    """A list, so that whoever loops over it needs no watcher. The work ends however a loop does."""
+
+    def __init__(self, watcher: Watcher, work: str, items: Iterable[Item]) -> None:
+        super().__init__(items)
+        self._watcher, self._work = watcher, work
+
+    def __iter__(self) -> Iterator[Item]:
+        try:
+            for done in range(len(self)):
+                self._watcher.progress(self._work, done, len(self))
+                yield self[done]
+        finally:
+            if self:
+                self._watcher.progress(self._work, len(self), len(self))

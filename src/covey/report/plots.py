@@ -106,8 +106,8 @@ def scatter(title: str, marks: Sequence[Mark], below: str, level: float | None =
     )
     points: list[dict[str, Any]] = []
     for x, mark in sorted(zip(xs, marks, strict=True)):
-        points.append(own := {"value": (x, mark.y), "label": ""})
-        first = next(p for p in points if _crowds(p["value"], own["value"], across, up))
+        points.append({"value": (x, mark.y), "label": ""})
+        first = next(p for p in points if _crowds(p["value"], (x, mark.y), across, up))
         first["label"] = f"{first['label']} {mark.label}".strip()
     chart.add("", points, stroke=False)
     chart.add("", [(x, level) for x in across if level is not None], show_dots=False)

@@ -71,6 +71,6 @@ def story(
 def _template() -> Template:
     folder = files(__package__) / "templates"
     source, style = ((folder / f"story.{kind}").read_text("utf-8") for kind in ("html", "css"))
-    template = Template(source, autoescape=True, trim_blocks=True)
+    template: Template = Template(source, autoescape=True, trim_blocks=True)
     template.globals["style"] = Markup(style)
     return template
