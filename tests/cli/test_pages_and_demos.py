@@ -34,6 +34,10 @@ def test_a_chart_of_a_long_run_stays_small_and_keeps_its_last_round():
     assert "99999" in chart
 
 
+def test_a_chart_leaves_gaps_for_values_that_no_axis_can_hold():
+    assert lines("Loss", range(4), {"loss": [1.0, 1e308, np.nan, 2.0]}).svg.count("<circle") == 2
+
+
 def test_each_round_reaches_a_callback_and_tensorboard(tmp_path):
     heard = []
     run = covey.simulate(table_job(tmp_path, hospitals(3, 200)), on_round=heard.append)

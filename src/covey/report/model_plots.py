@@ -40,7 +40,7 @@ def result(course: Course) -> Iterator[Section]:
         scored = {FEDERATED: found} | rivals
         main = next((name for name in MEANINGS if name in found), next(iter(found)))
         label, values = LABELS.get(main, main), {w: s[main] for w, s in scored.items() if main in s}
-        chart = bars(label[0].upper() + label[1:], values, lambda v: spelled(main, v), rivals)
+        chart = bars(label[:1].upper() + label[1:], values, lambda v: spelled(main, v), rivals)
         names = [name for name in found if name != "loss"] or ["loss"]
         rows = [
             [who, *(spelled(name, own[name]) if name in own else "" for name in names)]
@@ -90,10 +90,10 @@ def _rivals(course: Course) -> Iterator[tuple[str, Scores]]:
         yield f"{summary['label_holder']} alone", alone
     if course.commonest and "accuracy" in found:
         yield "The commonest class", {"accuracy": course.commonest, "auc": 0.5}
-    if "rmse" in found and found.get("r2", 1) < 1:  # R² = 1 − error² ÷ variance
+    if course.job.kind != "client" and found.get("r2", 1) < 1:  # R² = 1 − error² ÷ variance
         yield "The mean", {"rmse": found["rmse"] / math.sqrt(1 - found["r2"]), "r2": 0.0}
     played = (line for line in course.history if "return" in line)
-    if "return" in found and (first := next(played, None)):
+    if course.job.task == "reinforce" and (first := next(played, None)):
         yield "The first policy", {"return": first["return"]}
 
 

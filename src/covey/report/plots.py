@@ -17,6 +17,7 @@ MOST_POINTS, MOST_DOTS, MOST_BARS, LABELS = 400, 30, 24, 5
 LONGEST_NAME, LABEL_ROOM = 26, 45  # characters
 # pygal lays text out as if it were of fixed width, and the page's is narrower.
 STYLE = Style(label_font_size=11, major_label_font_size=11, value_font_size=12, title_font_size=12)
+LARGEST = 1e100  # pygal's axes overflow near the end of the floats
 Pair = tuple[float, float]
 
 
@@ -137,7 +138,7 @@ def _padded(values: Sequence[float]) -> Pair:
 
 
 def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+    return float(value) if value is not None and abs(value) < LARGEST else None
 
 
 def _shortened(name: str) -> str:

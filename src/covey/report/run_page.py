@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from covey.core.errors import listing
+from covey.horizontal.rounds import LINE
 from covey.report import model_plots
 from covey.report.course import Course
 from covey.report.plots import MOST_BARS, bars, largest, lines
@@ -19,8 +20,9 @@ TITLES = {
     "baseline": "What the homes delivered",
     "dispatch": "A plan for the homes' devices",
 }
+LOSS, MOST_OWN = "Loss (lower is better)", 8  # curves of the clients' own metrics
 CURVES = {
-    "Loss (lower is better)": ("train_loss", "loss"),
+    LOSS: ("train_loss", "loss"),
     "Scores (higher is better)": ("accuracy", "auc", "f1", "r2"),
     "Error (lower is better)": ("rmse", "mae"),
     "Return (higher is better)": ("return",),
@@ -156,8 +158,21 @@ def _by_round(course: Course, title: str, names: Sequence[str]) -> Iterator[Char
         yield lines(title, [line["round"] for line in history], series, "round")
 
 
+def _curves(course: Course) -> dict[str, Sequence[str]]:
+    taken = dict.fromkeys(name for line in course.history for name in line)
+    curves: dict[str, Sequence[str]] = dict(CURVES)
+    if course.job.data and "rmse" in taken and "train_loss" in taken:
+        del curves[LOSS]  # the held-out one is RMSE², and in other units
+        curves["Training loss, of the scaled target"] = ("train_loss",)
+    if course.job.kind == "client" and course.job.task == "horizontal":
+        usual = {*LINE, *(name for names in CURVES.values() for name in names)}
+        curves |= {name: (name,) for name in [n for n in taken if n not in usual][:MOST_OWN]}
+    return curves
+
+
 def _learning(course: Course) -> Iterator[Section]:
-    if charts := [c for title, names in CURVES.items() for c in _by_round(course, title, names)]:
+    curves = _curves(course).items()
+    if charts := [chart for title, names in curves for chart in _by_round(course, title, names)]:
         summary = course.summary
         words = [f"Round {summary['kept_round']:,} was kept."] if summary else []
         if course.job.private and course.job.data:
@@ -195,6 +210,8 @@ def _participation(course: Course) -> Iterator[Section]:
         words.append(f"All {course.sites:,} {who} were counted.")
     if dropouts.get("count"):
         words.append(f"Dropouts: {dropouts['count']:,}, at most one for a site in a round.")
+        if course.job.privacy.pairs and len(set(counted)) > 1:
+            words.append("Sites count in pairs, so one that drops out takes its mate with it.")
         panels.append(largest("Dropouts, by site", dropouts["sites"]))
     elif course.deployed and course.job.training.topology == "tree":
         words.append("Dropouts under an edge are in that edge's log.")
