@@ -1,14 +1,11 @@
 """What exports and spreadsheets add to a table, and sites that each save theirs another way."""
 
-import tomllib
 from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import covey
 from covey.core.errors import UserError
@@ -240,35 +237,22 @@ def test_a_stopped_run_keeps_the_schema_that_it_started_with(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("line", "value"),
+    ("line", "cause"),
     [
-        (r'x = "sites\*.csv"', r"sites\*.csv"),
-        (r'x = "data\new\training.csv"', r"data\new\training.csv"),
-        (r'x = "C:\Users\ana"', r"C:\Users\ana"),
-        (r'start_from = "runs\first"', r"runs\first"),
-        ("x = [“disease”, ‘age’]  # “a” it's", ["disease", "age"]),
-        ("x =\xa0true", True),
-        (r'x = "donn\u00e9es\\a.csv"', "données\\a.csv"),
-        (r'x = "two\nlines “True”"', "two\nlines “True”"),
+        (r'x = "sites\*.csv"', "single quotes"),
+        ("x = “disease”", "“disease”.*straight quotes"),
+        ("x =\xa0true", r"x =\\xa0true"),
     ],
 )
-def test_a_job_file_from_notepad_means_what_it_says(tmp_path, line, value):
+def test_what_toml_forbids_is_refused_with_its_cause(tmp_path, line, cause):
     (path := tmp_path / "job.toml").write_bytes(f"{line}\r\n".encode("utf-8-sig"))
-    assert list(read_toml(path).values()) == [value]
+    with pytest.raises(UserError, match=cause):
+        read_toml(path)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.lists(st.sampled_from([*"\"'\\#\n“”[],n \xa0", '"""', "'''", "True"]), max_size=8))
-def test_valid_toml_keeps_its_meaning(tmp_path_factory, pieces):
-    path = tmp_path_factory.getbasetemp() / "valid.toml"
-    for quote in '"', "'", '"""', "'''":
-        text = f"x = {quote}{''.join(pieces)}{quote}\ny = 1"
-        try:
-            expected = tomllib.loads(text)
-        except ValueError:
-            continue
-        path.write_bytes(text.encode())
-        assert read_toml(path) == expected
+def test_a_backslash_that_toml_took_for_an_escape_is_named(tmp_path):
+    with pytest.raises(UserError, match="single quotes"):
+        find_files(Data(files="sites\north.csv"), tmp_path)
 
 
 def test_a_path_from_windows_finds_its_files(tmp_path):

@@ -1,4 +1,4 @@
-"""Reads a TOML file that a person wrote, perhaps in Notepad or by pasting from a page."""
+"""Reads a TOML file that a person wrote."""
 
 import itertools
 import re
@@ -10,16 +10,7 @@ from covey.core.errors import UserError
 
 MAX_BYTES = 1 << 22
 MAX_DEPTH = 32  # of brackets, and of a dotted key, which takes the parser quadratic time
-# An unclosed string is one token too, so that no text is scanned twice.
-TOKEN = re.compile(
-    r'''(?P<kept>\#.*|"""(?s:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|\'\'\'(?s:.)*?(?:'{3,5}|\Z)|'[^'\n]*'?)
-    |(?P<basic>"(?:\\.|[^"\\\n])*+"?)
-    |[“”„](?P<curly>[^“”"\n]*+)[“”"]?|[‘’](?P<single>[^‘’'\n]*+)[‘’']?
-    |(?P<space>[\xa0\u202f\u3000])''',
-    re.VERBOSE,
-)
-ESCAPES = r'(?:[^\\]|\\[btnfr"\\]|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+'  # that TOML allows
-SURELY_ESCAPES = r'(?:[^\\]|\\["\\]|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+'
+LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -31,44 +22,22 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Name a TOML file.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if _depth(TOKEN.sub("", text)) > MAX_DEPTH:
+    steps = (1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", text))
+    if max(itertools.accumulate(steps), default=0) > MAX_DEPTH or LONG_KEY.search(text):
         raise UserError(f"{path} nests over {MAX_DEPTH} levels deep. Close each bracket.")
     try:
-        return tomllib.loads(TOKEN.sub(_as_meant, text))
-    except ValueError as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}.{_quote_line(text, error)}") from None
 
 
-def _depth(bare: str) -> int:
-    """Of a text without its strings and comments."""
-    steps = (1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", bare))
-    dots = (piece.count(".") + 1 for piece in re.split(r"[=,\n]", bare))
-    return max(itertools.chain(itertools.accumulate(steps), dots))
-
-
-def _as_meant(token: re.Match[str]) -> str:
-    """Valid TOML keeps its meaning, but for a tab or line break in what is plainly a path."""
-    match token.lastgroup:
-        case "space":
-            return " "
-        case "basic" | "curly" | "single" if kind := token.lastgroup:
-            text = token[0] if kind == "basic" else f'"{token[kind]}"'
-            if re.fullmatch(SURELY_ESCAPES, text):
-                return text
-            before = token.string[max(token.start() - 20, 0) : token.start()]
-            is_path = re.search(r'(\.\w{2,7}|\*)"$', text) or re.search(r"start_from *= *$", before)
-            if is_path or not re.fullmatch(ESCAPES, text):
-                return text.replace("\\", "\\\\")
-            return text
-    return token[0]
-
-
 def _quote_line(text: str, error: Exception) -> str:
-    """`repr` shows what an editor hides."""
+    """`repr` shows what an editor hides, such as a no-break space from a web page."""
     if not (place := re.search(r"at line (\d+)", str(error))):
         return " Close each quote and bracket."
     line = text.split("\n")[int(place[1]) - 1]
     return (
-        f" The line is {line[:100]!r}. Write each key once, as key = value; text needs quotes, "
-        "a number has a decimal point, true and false are lower case, and no path ends in \\."
+        f" The line is {line[:100]!r}. Write each key once, as key = value with plain spaces; "
+        "text needs straight quotes, a number has a decimal point, and a path with \\ needs "
+        "'single quotes'."
     )

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ class Site:
 
 def located(folder: Path, written: str) -> Path:
     """A path in a job, which may have been written on Windows."""
+    if re.search(r"[\b\t\n\f\r]", written):
+        raise UserError(f"TOML read a \\ in {written!r} as an escape. Put it in 'single quotes'.")
     path = folder / Path(written).expanduser()
     return path if path.exists() else folder / Path(written.replace("\\", "/")).expanduser()
 
