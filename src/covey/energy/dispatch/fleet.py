@@ -11,7 +11,7 @@ from covey.core.energy.dispatch import Dispatch
 from covey.core.errors import UserError, listing, suggest
 from covey.core.toml import read_toml
 from covey.core.wire import Array
-from covey.data.text import Notice
+from covey.data.text import Notice, tidy
 from covey.energy.dispatch.devices import UNUSABLE, Device, generation, store_of
 from covey.energy.dispatch.stores import Stores
 from covey.energy.dispatch.terms import Day
@@ -33,11 +33,12 @@ def devices_of(
         notice(ASSUMPTION)
         return [Devices(battery=(ASSUMED,))] * len(meters)
     given = _read(path) if path else DeviceFile()
-    if strangers := sorted(given.homes.keys() - set(meters)):
+    homes = {tidy(meter): own for meter, own in given.homes.items()}
+    if strangers := sorted(homes.keys() - set(map(tidy, meters))):
         hint = suggest(strangers[0], meters) or f" The meters are {listing(meters)}."
         raise UserError(f"{path} lists {listing(strangers)}, with no readings.{hint}", UNUSABLE)
     others = given if given.model_fields_set - {"homes"} else settings
-    return [given.homes.get(meter, others) for meter in meters]
+    return [homes.get(tidy(meter), others) for meter in meters]
 
 
 def _read(path: Path) -> DeviceFile:

@@ -12,7 +12,14 @@ from covey.core.wire import Array
 from covey.data.text import column_key
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import DAY, HOUR, MINUTE, setting
-from covey.energy.meters.stamps import holds_dates, names_a_time, points_a_day, since_midnight
+from covey.energy.meters.stamps import (
+    CLOCK,
+    holds_clock,
+    holds_dates,
+    names_a_time,
+    points_a_day,
+    since_midnight,
+)
 from covey.energy.meters.words import END, NOT_A_READING, START, meaning, words
 
 ID = r"(?:id(?:entifier)?|no|nr|num(?:ber)?|name|code|key|ref|#)?"
@@ -35,18 +42,20 @@ PERIOD = (
     r"(?:settlement|trading)?(?:period|interval|slot|hour(?:ending)?|he|hh|halfhour)(?:no)?|"
     r"hora|heure|stunde|时段"
 )
-FEWEST_POINTS = 20  # of a day, of which a few may be absent
+FEWEST_POINTS = 20  # numbered columns of a day, of which a few may be absent
+FEWEST_TIMES = 4  # columns that are named by the clock
 MULTIPLIER = r"(?:meter)?multiplier|(?:综合)?倍率"
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """The columns of a table that has a day a row."""
+    """One quantity's columns, in a table that has a day a row."""
 
     places: list[int]
     offsets: Array  # from midnight
     ends: bool
     numbered: bool  # and not named by the clock
+    name: str = ""  # what the columns' names share, such as a flow and a unit
 
 
 @dataclass(frozen=True)
@@ -58,14 +67,14 @@ class Layout:
     channel: int | None
     unit: int | None
     multiplier: int | None
-    points: Points | None
+    points: list[Points]  # one for each quantity
     amounts: list[int]  # the other columns of numbers
     texts: list[int]  # the other columns
     others: list[int]  # those of numbers, whether or not they may be readings
 
 
 def is_label(name: str) -> bool:
-    pattern = "|".join([*METERS, CHANNEL.replace("register(?:id|code)?", "registerid")])
+    pattern = "|".join([*METERS, PERIOD, CHANNEL.replace("register(?:id|code)?", "registerid")])
     return names_a_time(name) or bool(re.fullmatch(pattern, column_key(name)))
 
 
@@ -99,7 +108,7 @@ def find_layout(cells: Cells) -> Layout:
         )
     if re.match(r"\d+[-/.]\d+[-/.]\d|\d{8}", names[date]):
         raise cells.source.fault("it has no header. Add a row that names each column and its unit.")
-    clocks = [place for place in free if place not in times and _holds_clock(cells, place)]
+    clocks = [place for place in free if place not in times and holds_clock(cells, place)]
     for place in (*times, *clocks):
         claim(place)
     if meter is None:
@@ -111,8 +120,8 @@ def find_layout(cells: Cells) -> Layout:
     unit, period, multiplier = (
         claim(next(iter(named(p)), None)) for p in (UNIT, PERIOD, MULTIPLIER)
     )
-    points = None if clocks or value is not None else _points(cells, list(free), date)
-    for place in (*named("|".join(METERS)), *(points.places if points else ())):
+    points = [] if clocks or value is not None else _points(cells, list(free), date)
+    for place in (*named("|".join(METERS)), *(place for own in points for place in own.places)):
         claim(place)
     amounts = [place for place in free if cells.holds_numbers(place)]
     texts = sorted(free.keys() - set(amounts))
@@ -153,13 +162,6 @@ def _preferred(cells: Cells, places: list[int]) -> int | None:
     return min(places, key=rank, default=None)
 
 
-def _holds_clock(cells: Cells, place: int) -> bool:
-    if cells.columns[place].dtype not in (pl.String, pl.Categorical, pl.Time):
-        return False
-    texts = cells.sample(place)
-    return bool(len(texts) and texts.str.contains(r"^(1899-\S+ |1900-\S+ )?\d\d?:\d\d").all())
-
-
 def _names_meters(cells: Cells, place: int) -> bool:
     """Not a wide table's meter called `house`, nor a number for each row."""
     texts = cells.sample(place)
@@ -194,34 +196,67 @@ def _may_be_read(cells: Cells, place: int) -> bool:
     return bool(meaning(name).unit) and not priced
 
 
-def _points(cells: Cells, places: list[int], date: int) -> Points | None:
+def _points(cells: Cells, places: list[int], date: int) -> list[Points]:
+    if len(places) < FEWEST_TIMES:
+        return []
+    if found := _named_by_clock(cells, places):
+        return found
     if len(places) < FEWEST_POINTS:
-        return None
-    timed = {p: t for p in places if (t := since_midnight(cells.names[p])) is not None}
-    if len(timed) >= FEWEST_POINTS:
-        return _by_clock(timed)
+        return []
     if cells.sample(date).str.contains(r"(?:[ T]\d?[1-9]\d?:\d\d|:\d?[1-9])").any():
-        return None
-    families = defaultdict[tuple[str, str], dict[int, str]](dict)
+        return []
+    families = defaultdict[tuple[str, str], dict[int, int]](dict)
     for place in places:
-        if found := re.fullmatch(r"(\D*)(\d{1,4})(?:\.0)?(\D*)", cells.names[place]):
-            families[found[1], found[3]][place] = found[2]
-    (prefix, _), family = max(families.items(), key=lambda f: len(f[1]), default=(("", ""), {}))
-    if len(family) < FEWEST_POINTS or re.fullmatch("|".join(METERS), column_key(prefix)):
-        return None
-    numbers = np.array([int(digits) for digits in family.values()])
+        if parts := re.fullmatch(r"(\D*)(\d{1,4})(?:\.0)?(\D*)", cells.names[place]):
+            families[parts[1], parts[3]][place] = int(parts[2])
+    numbered = (
+        _named_by_number(family, f"{prefix} {suffix}".strip())
+        for (prefix, suffix), family in families.items()
+        if len(family) >= FEWEST_POINTS and not re.fullmatch("|".join(METERS), column_key(prefix))
+    )
+    return _readings_among(cells, list(filter(None, numbered)))
+
+
+def _named_by_clock(cells: Cells, places: list[int]) -> list[Points]:
+    """A mark on the hour that clocks repeat, as in `02:00 B`, makes no new quantity."""
+    families = defaultdict[tuple[object, ...], dict[int, int]](dict)
+    names: dict[tuple[object, ...], str] = {}
+    for place in places:
+        name = re.sub(r"(?<![\d.])(\d\d)\.([0-5][05])(?![\d.])", r"\1:\2", cells.names[place])
+        if (time := since_midnight(name)) is not None:
+            rest = CLOCK.sub("", name).strip(" _-")
+            said = meaning(rest)
+            key = said.flow, said.unit, bool(NOT_A_READING.search(words(rest)))
+            families[key][place] = time
+            names.setdefault(key, rest)
+    whole = [key for key, timed in families.items() if len(set(timed.values())) >= FEWEST_TIMES]
+    return _readings_among(cells, [_by_clock(families[key], names[key]) for key in whole])
+
+
+def _readings_among(cells: Cells, families: list[Points]) -> list[Points]:
+    """Each reading may have a flag or a cost beside it."""
+    if len(families) < 2:
+        return families
+    read = [own for own in families if not NOT_A_READING.search(words(own.name))]
+    read = [own for own in read if cells.holds_numbers(own.places[0])]
+    return [own for own in read if meaning(own.name).measured] or read[:1]
+
+
+def _named_by_number(family: dict[int, int], name: str) -> Points | None:
+    numbers = np.array(list(family.values()))
     if (numbers % 100 < 60).all() and numbers.min() <= 100 and 2200 <= numbers.max() <= 2400:
         offsets = numbers // 100 * HOUR + numbers % 100 * MINUTE  # as in T0015
-        return _by_clock(dict(zip(family, offsets.tolist(), strict=True)))
+        return _by_clock(dict(zip(family, offsets.tolist(), strict=True)), name)
     first = int(numbers.min())
     if first <= 1 and (usual := points_a_day(int(numbers.max()) - first + 1)):
-        return Points(list(family), (numbers - first) * (DAY // usual), False, True)
+        return Points(list(family), (numbers - first) * (DAY // usual), False, True, name)
     return None
 
 
-def _by_clock(timed: dict[int, int]) -> Points:
+def _by_clock(timed: dict[int, int], name: str) -> Points:
     """Columns that begin after midnight and finish on it are named by their intervals' ends."""
     offsets = np.array(list(timed.values()))
-    if offsets[-1] == 0:
+    if offsets[-1] == 0 and offsets[0] < offsets[-2]:
         offsets[-1] = DAY
-    return Points(list(timed), offsets, bool(offsets.min() > 0 and offsets.max() == DAY), False)
+    ends = bool(offsets.min() > 0 and offsets.max() == DAY)
+    return Points(list(timed), offsets, ends, False, name)

@@ -47,7 +47,9 @@ class Record:
 def read_nem(path: Path, encoding: str, separator: str, source: Source) -> list[Channel]:
     streams: dict[Key, list[Record]] = {}
     with path.open(encoding=encoding, errors="replace", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        # A spreadsheet that saves semicolons writes decimal commas. The format groups no digits.
+        lines = (line.replace(",", ".") for line in file) if separator == ";" else file
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
             for key, record in _records(reader, source):
                 streams.setdefault(key, []).append(record)
@@ -65,8 +67,9 @@ def _records(rows: Iterator[list[str]], source: Source) -> Iterator[tuple[Key, R
     for row in rows:
         if not "".join(row).strip("\x1a \t"):
             continue
-        first = row[0].strip("\ufeff ")
-        if not kind and not first.isdecimal():  # a title, which some retailers add
+        first = row[0].strip("\ufeff ").removesuffix(".0")
+        # Some retailers add a title or a footnote.
+        if kind in ("", "100", "900") and not first.isdecimal():
             continue
         kind = first
         if kind == "300":
@@ -74,7 +77,7 @@ def _records(rows: Iterator[list[str]], source: Source) -> Iterator[tuple[Key, R
                 raise ValueError("a 300 record comes before any 200 record")
             yield key, (day := _day(row, minutes))
             continue
-        cells = [cell.strip() for cell in row] + [""] * 22
+        cells = [cell.strip().removesuffix(".0") for cell in row] + [""] * 22
         if kind == "200":
             (key, minutes), day = _stream(cells), None
         elif kind == "400":
@@ -112,7 +115,7 @@ def _day(row: list[str], minutes: int) -> Record:
             f"a day holds {found} values, but intervals of {minutes} minutes make {count}"
         )
     values = _numbers(row[2 : 2 + count])
-    start = _moment(row[1].strip(), 8)
+    start = _moment(row[1].strip().removesuffix(".0"), 8)
     return Record(updated, start, DAY // count, values, np.full(count, flag[0].upper()))
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 import fastexcel
 import polars as pl
@@ -23,7 +24,8 @@ from covey.data.workbook import check_limits
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import Source
 from covey.energy.meters.layout import is_label
-from covey.energy.meters.words import unit_in, unit_in_title
+from covey.energy.meters.stamps import DATE
+from covey.energy.meters.words import unit_in, unit_in_title, with_whole_units
 
 HEAD_BYTES, LARGE = 1 << 17, 1 << 20
 FEW = 16  # columns, in which a header's words are looked for
@@ -33,15 +35,15 @@ WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 def open_cells(path: Path, source: Source) -> Cells:
     if path.suffix.lower() in PARQUET:
         frame = read_parquet(path)
-        names, rows = list(map(tidy, frame.columns)), range(1, len(frame) + 1)
+        names, rows = _tidied(frame.columns), range(1, len(frame) + 1)
         return Cells(source, names, frame.get_columns(), rows, {}, None, None)
     data, top = source.data, _top(path, source.data.encoding)
-    named = [name for name in (data.time_column, data.meter_column, data.value_column) if name]
-    expected = [*_likely_names(top), *map(column_key, named)]
-    typed = _typed_text(path, expected, source)
+    labels = [column_key(name) for name in (data.time_column, data.meter_column) if name]
+    expected = [*_likely_names(top), *labels, *filter(None, [column_key(data.value_column or "")])]
+    typed = _typed_text(path, expected, labels, source)
     sheet = typed or open_sheet(path, expected, data.encoding, source.notice)
     rows = range(sheet.first_row, sheet.first_row + len(sheet.cells[0]) if sheet.cells else 0)
-    names = [tidy(name) for name in sheet.names]
+    names = _tidied(sheet.names)
     unit = unit_in_title(" ".join(cell for row in top[: sheet.first_row - 2] for cell in row))
     if typed:
         return Cells(source, names, sheet.cells, rows, {}, unit, sheet.separator)
@@ -50,13 +52,41 @@ def open_cells(path: Path, source: Source) -> Cells:
         for cells in sheet.cells
     ]
     first = [str(cells[0] or "") for cells in columns] if rows else []
-    units = {place: unit_in(text) for place, text in enumerate(first)}
+    units = {place: _unit(text) for place, text in enumerate(first)}
     keep = data_rows(Path(source.name), replace(sheet, cells=columns), source.notice)
     if any(units.values()) and not re.search(r"\d\d", "".join(first)):
         keep = keep[keep > 0]
     else:
         units = {}
-    return Cells(source, names, columns, rows, units, unit, sheet.separator).take(keep)
+    cells = Cells(source, names, columns, rows, units, unit, sheet.separator).take(keep)
+    return _without_units(cells)
+
+
+def _tidied(names: list[str]) -> list[str]:
+    return with_whole_units(list(map(tidy, names)))
+
+
+def _unit(text: str) -> str | None:
+    degrees = re.fullmatch(r"\W?(°[CF])\W?", normalize("NFKC", text))
+    return degrees[1] if degrees else unit_in(text)
+
+
+def _without_units(cells: Cells) -> Cells:
+    """Cells such as `0.42 kWh`. If they differ in their unit, they stay text and are refused."""
+    endings = {}
+    for place, column in enumerate(cells.columns):
+        texts = column.head(HEAD_ROWS).drop_nulls() if column.dtype == pl.String else ()
+        found = len(texts) and re.fullmatch(r"[-+−]?[\d.,]+\s*(\D{1,5})", texts[0])
+        if found and _unit(found[1]):
+            endings[place] = found[1]
+    columns, units = list(cells.columns), dict(cells.units)
+    for place, ending in endings.items():
+        stated = unit_in(cells.names[place]) or units.get(place)
+        alike = len({_unit(other) for other in endings.values()} - {"°C", "°F"}) <= 1
+        if _unit(ending) == stated if stated else alike:
+            columns[place] = columns[place].str.strip_suffix(ending).str.strip_chars_end(PADDING)
+            units[place] = _unit(ending)
+    return replace(cells, columns=columns, units=units)
 
 
 def read_parquet(path: Path) -> pl.DataFrame:
@@ -92,11 +122,14 @@ def _likely_names(top: list[list[str]]) -> list[str]:
         if counts[cell] < 4 and not re.search(r"\d{4}|\d[-/.]\d", cell)
         if is_label(cell) or (unit_in(cell) and (place == 0 or len(cell) > 6))
     ]
+    for row in top:  # a header of dates
+        if len(days := {cell for cell in row if re.search(DATE, cell)}) > max(4, len(row) // 2):
+            return [*likely, *map(column_key, days)]
     # Pandas and R leave the column of times unnamed.
     return likely or ([column_key(cell) for cell in top[0]] if top and top[0][:1] == [""] else [])
 
 
-def _typed_text(path: Path, expected: list[str], source: Source) -> Sheet | None:
+def _typed_text(path: Path, expected: list[str], keys: list[str], source: Source) -> Sheet | None:
     """A large and tidy text file, parsed straight into numbers. None for any other file.
 
     Its top is read with all the usual care. Polars then fails on any row that is unlike those.
@@ -114,7 +147,8 @@ def _typed_text(path: Path, expected: list[str], source: Source) -> Sheet | None
     if not re.search(r"\d\d", "".join(str(cells.first()) for cells in sheet.cells)):  # units
         return None
     amounts = [
-        not is_label(name) and all(re.fullmatch(numbers.PLAIN, cell or "") for cell in cells[:8])
+        not (is_label(name) or column_key(name) in keys)
+        and all(re.fullmatch(numbers.PLAIN, cell or "") for cell in cells[:8])
         for name, cells in zip(sheet.names, sheet.cells, strict=True)
     ]
     texts = [cells for cells, amount in zip(sheet.cells, amounts, strict=True) if amount]

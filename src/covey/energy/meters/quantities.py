@@ -13,7 +13,7 @@ from covey.data.rows import TOTALS
 from covey.data.text import column_key
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import Source, setting
-from covey.energy.meters.layout import Layout
+from covey.energy.meters.layout import Layout, Points
 from covey.energy.meters.registers import Trend, trend
 from covey.energy.meters.words import (
     NOT_A_READING,
@@ -37,14 +37,13 @@ class Quantity:
     name: str | None  # if the meter has several such
     said: Meaning
     unit: str | None
+    points: Points | None = None
 
 
 def find_quantities(cells: Cells, layout: Layout) -> list[Quantity]:
     names, source = cells.names, cells.source
-    if points := layout.points:
-        said = meaning(re.sub(r"[\d:]+", " ", names[points.places[0]]))
-        unit = said.unit or cells.units.get(points.places[0])
-        return [Quantity(points.places, None, None, said, unit)]
+    if layout.points:
+        return [_of_a_day(cells, points, len(layout.points) > 1) for points in layout.points]
     meanings = {place: meaning(names[place]) for place in layout.amounts}
     rests = {said.rest for said in meanings.values()}
     if layout.meter is not None or ({"e1"} <= rests <= {"e1", "e2", "b1", "b2", "q1", "k1"}):
@@ -86,6 +85,12 @@ def _readings(
         f"it is not clear which of {listing(cells.names)} holds the readings. Name it with "
         f"{setting('value_column', 'NAME')}."
     )
+
+
+def _of_a_day(cells: Cells, points: Points, several: bool) -> Quantity:
+    said = meaning(points.name)
+    unit = said.unit or cells.units.get(points.places[0])
+    return Quantity(points.places, None, points.name if several else None, said, unit, points)
 
 
 def _of_a_meter(name: str, place: int, unit: str | None) -> Quantity:

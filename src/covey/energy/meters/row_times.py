@@ -62,6 +62,9 @@ def _periods(cells: Cells, place: int, midnights: Array) -> Stamps:
 
 def unrolled(days: Stamps, table: Array, points: Points, source: Source) -> tuple[Stamps, Array]:
     filled = ~np.isnan(table)
+    extra = points.offsets >= DAY
+    if points.numbered and len(table) > 1 and filled[:, extra].all():
+        filled[:, extra] = table[:, extra].any(1, keepdims=True)  # zeros pad the usual days
     midnights, offsets = np.broadcast_arrays(days.times[:, None] // DAY * DAY, points.offsets)
     if points.numbered and filled.any():
         return numbered(midnights[filled], offsets[filled], source), table[filled]

@@ -11,14 +11,18 @@ from covey.data import dates
 from covey.data.table import PADDING
 from covey.energy.meters import zones
 from covey.energy.meters.cells import Cells
-from covey.energy.meters.channel import DAY, HOUR, SECOND, Source
+from covey.energy.meters.channel import DAY, HOUR, SECOND, Source, spelled
 from covey.energy.meters.words import words
 
 CLOCK = re.compile(
-    r"(?<![\d:])(\d\d?)(?::|h(?=\d\d)|时(?=\d\d))(\d\d)(?::(\d\d))?(?:\.\d+)? ?([ap]m)?", re.I
+    r"(?<![\d:])(\d\d?)(?:(?::|h(?=\d\d)|时(?=\d\d))(\d\d)(?::(\d\d))?(?:\.\d+)?|(?= ?[ap]\.?m\b))"
+    r" ?(?:([ap])\.?m)?",
+    re.IGNORECASE,
 )
+HOURS = re.compile(r"(\d\d?) ?h? ?[-–~] ?(\d\d?) ?(?:h|uhr)?", re.IGNORECASE)
 OFFSET = r"(?i):\d\d(?:\.\d+)? ?(?:[ap]m ?)?(?:z|utc|([+-])(\d\d):?(\d\d)?)$"
 RANGE_END = r"(\d:\d\d(?: ?[APap][Mm])?)(?: +(?:-|–|to|bis) +|~).*\d:\d\d.*"
+DATE = rf"^(?!1899|1900).*(?:{dates.MAYBE})"  # a workbook dates its times of day in those years
 COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
 POINTS_A_DAY = (24, 48, 96, 144, 288)
 # Hours east of UTC. Names that several zones share, such as CST and IST, are not among them.
@@ -50,7 +54,7 @@ def read_dates(cells: Cells, place: int) -> Stamps:
     elif texts.str.contains(r"^[3-6]\d{4}(\.\d+)?$").all():
         days = texts.cast(pl.Float64) - EXCEL_EPOCH
     else:
-        texts = _plain(texts)
+        texts = plain_dates(texts)
         days = cells.parser.days(cells.names[place], texts)
         if (zoned := texts.str.contains(OFFSET)).any():
             unzoned = ~zoned & days.is_not_null()
@@ -76,12 +80,14 @@ def read_clock(cells: Cells, place: int) -> Array:
 
 
 def since_midnight(text: str) -> int | None:
-    """Of the first time in a text, so that `00:00-00:30` gives its start."""
+    """Of the first time in a text, so that `00:00-00:30` and `0-1` give their start."""
+    if (hours := HOURS.fullmatch(text)) and (int(hours[2]) - int(hours[1])) % 24 == 1:
+        return int(hours[1]) * HOUR
     if not (found := CLOCK.search(text)):
         return None
     hour, minute, second = (int(part or 0) for part in found.groups()[:3])
     if found[4]:
-        hour = hour % 12 + 12 * (found[4].lower() == "pm")
+        hour = hour % 12 + 12 * (found[4].lower() == "p")
     # A workbook holds 24:00 as the midnight after its first day.
     hour += 24 * text.startswith("1900-01-01 00:00")
     return (hour * 3600 + minute * 60 + second) * SECOND if hour <= 24 and minute < 60 else None
@@ -100,7 +106,13 @@ def numbered(midnights: Array, elapsed: Array, source: Source) -> Stamps:
         begins, ends = (zones.to_utc(days + shift, clock)[0][places] for shift in (0, DAY))
         if (begins + elapsed < ends).all():
             return Stamps(begins + elapsed, clock, False)
-    long = np.isin(midnights, midnights[elapsed >= DAY])
+    days = np.unique(midnights[elapsed >= DAY])
+    if (np.diff(days) < 300 * DAY).any():
+        raise source.fault(
+            f"{spelled(days[0])[:10]} and {spelled(days[1])[:10]} both have more than 24 hours of "
+            "periods. Leave the extra ones empty, except on the day that clocks go back."
+        )
+    long = np.isin(midnights, days)
     return Stamps(midnights + elapsed - HOUR * (long & (elapsed >= 3 * HOUR)), None, False)
 
 
@@ -114,10 +126,19 @@ def holds_dates(cells: Cells, place: int) -> bool:
             return True
     if column.dtype not in (pl.String, pl.Categorical):
         return False
-    texts = _plain(cells.sample(place).head(8), compact=names_a_time(name))
+    texts = plain_dates(cells.sample(place).head(8), compact=names_a_time(name))
     if not texts.str.contains(dates.MAYBE).any() or texts.str.starts_with("1899-").any():
         return False
     return any(dates.parse(texts, day_first).count() for day_first in (True, False))
+
+
+def holds_clock(cells: Cells, place: int) -> bool:
+    if cells.columns[place].dtype not in (pl.String, pl.Categorical, pl.Time):
+        return False
+    texts = cells.sample(place)
+    opens = r"(?i)^(1899-\S+ |1900-\S+ )?\d\d?(:\d\d|h\d\d| ?[ap]\.?m\b| ?h? ?[-–~] ?\d)"
+    timed = len(texts) and texts.str.contains(opens).all()
+    return bool(timed) and all(since_midnight(text) is not None for text in texts)
 
 
 def names_a_time(name: str) -> bool:
@@ -143,7 +164,7 @@ def _spelled_out(texts: pl.Series) -> pl.Series:
     return texts.str.contains(r"^20[0-4]\d(0\d|1[0-2])[0-3]\d[0-2]\d$")
 
 
-def _plain(texts: pl.Series, compact: bool = True) -> pl.Series:
+def plain_dates(texts: pl.Series, compact: bool = True) -> pl.Series:
     """Spellings that only meter files have, as those that every table may have."""
     texts = texts.str.replace(RANGE_END, "$1")
     texts = texts.str.replace_many({f" {name}": f"{east:+03}:00" for name, east in ZONES.items()})

@@ -1,4 +1,4 @@
-"""Tables of readings: long, wide, or with a day a row, as text, a workbook or Parquet."""
+"""Tables of readings: long, wide, or with a day a row or column, as text, a workbook or Parquet."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +15,7 @@ from covey.energy.meters.groups import labelled
 from covey.energy.meters.layout import Layout, find_layout
 from covey.energy.meters.opening import open_cells
 from covey.energy.meters.quantities import find_quantities, is_cumulative, unit_of_file
+from covey.energy.meters.reshaping import reshaped
 from covey.energy.meters.row_times import row_times, unrolled
 from covey.energy.meters.series import Cleaner, Series, is_power
 from covey.energy.meters.stamps import Stamps
@@ -25,7 +26,7 @@ MAX_CHANNELS = 200_000  # of one file
 
 def read_table(path: Path, source: Source) -> list[Channel]:
     cells = open_cells(path, source)
-    if not len(cells):
+    if not len(cells) or not len(cells := reshaped(cells)):
         return []
     layout = find_layout(cells)
     cells = _without_notes(cells, layout)
@@ -41,7 +42,7 @@ def read_table(path: Path, source: Source) -> list[Channel]:
 
 def _without_notes(cells: Cells, layout: Layout) -> Cells:
     """Leaves out totals, and footnotes: rows with neither a date nor a reading."""
-    places = layout.points.places if layout.points else layout.amounts
+    places = [place for own in layout.points for place in own.places] or layout.amounts
     blanks = [cells.columns[place].is_null() for place in places]
     dates = cells.columns[layout.date]
     if not blanks or (dates.dtype != pl.String and not dates.has_nulls()):
@@ -82,11 +83,11 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
     times = groups.parts(stamps.times)
     for quantity in quantities:
         columns = [cells.numbers(place) for place in quantity.places]
-        parts = groups.parts(np.stack(columns, 1) if layout.points else columns[0])
+        parts = groups.parts(np.stack(columns, 1) if quantity.points else columns[0])
         for group, (meter, channel, row_unit) in enumerate(labels):
             own, values = Stamps(times[group], stamps.zone, stamps.ends), parts[group]
-            if layout.points:
-                own, values = unrolled(own, values, layout.points, source)
+            if quantity.points:
+                own, values = unrolled(own, values, quantity.points, source)
             said, meter = channel_meaning(channel), quantity.meter or meter or source.meter
             unit = quantity.unit or _stated(row_unit, source) or said.unit or default_unit()
             flow = said.flow or quantity.said.flow
@@ -99,18 +100,8 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
             name = " ".join(filter(None, (channel, quantity.name)))
             name = name or (plain if flow in (None, "consumption") else str(flow))
             flow = flow or "consumption"
-            yield Series(
-                meter,
-                name,
-                flow,
-                unit,
-                own.times,
-                values,
-                own.zone,
-                bool(own.ends),
-                None,
-                cumulative,
-            )
+            series = Series(meter, name, flow, unit, own.times, values, own.zone, bool(own.ends))
+            yield replace(series, cumulative=True) if cumulative else series
 
 
 def _stated(text: str, source: Source) -> str | None:

@@ -86,6 +86,19 @@ def unit_in(name: str) -> str | None:
     return next((unit for unit in UNITS if unit.casefold() == (found[1] or found[2])), found[1])
 
 
+def with_whole_units(names: list[str]) -> list[str]:
+    """Tools that turn names into words make `K Wh` or `k_wh` of kWh.
+
+    Beside `home_j_wh`, though, `home_k_wh` is in Wh.
+    """
+    split = re.compile(r"(?i)(?<![^\W_])([km])[ _](w)[ _]?(h?)(?![^\W_])")
+    if not any(map(split.search, names)):
+        return names
+    if any(unit_in(name) in ("W", "Wh") and not split.search(name) for name in names):
+        return names
+    return [split.sub(r"\1\2\3", name) for name in names]
+
+
 def unit_in_title(text: str) -> str | None:
     """Only where it is given as the unit, and not as in "5 kW system"."""
     pattern = r"(?i)(?:units?|uom|einheit|单位|\bin)\W{1,4}(\w+)|[(\[（](\w+)[)\]）]"
@@ -115,7 +128,7 @@ def channel_meaning(name: str) -> Meaning:
 
 def meter_in(name: str) -> str:
     """A wide table's column, less the unit and the flow at its end."""
-    ending = r"[\s_.:-]*[(\[][^()\[\]]*[)\]]$|[\s_.:-]+[^\W_]+$"
+    ending = r"[\s_.:-]*[(\[（][^()\[\]（）]*[)\]）]$|[\s_.:-]+[^\W_]+$"
     while (found := re.search(ending, name)) and found.start():
         said = meaning(found[0])
         if not said.measured or (said.rest and not said.unit):
