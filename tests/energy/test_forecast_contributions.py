@@ -13,7 +13,7 @@ from support import Heard
 import covey
 from covey.core.errors import ProtocolError
 from covey.core.task import Block
-from covey.energy.forecast import lead, shared
+from covey.energy.forecast import bounds, lead, nodes, shared
 from covey.energy.forecast.features import LEVEL, inputs_of
 from covey.energy.forecast.model import ForecastModel
 from covey.energy.forecast.nodes import ForecastNodes
@@ -22,7 +22,7 @@ from covey.energy.homes import Homes
 from covey.energy.readings import load_readings
 from covey.runtime.policy import Policy
 
-LOAD, _ = synthetic(homes=8)
+LOAD, WEATHER = synthetic(homes=8)
 
 
 def settled(folder, frame, watcher=None, **settings):
@@ -111,6 +111,79 @@ def test_a_huge_entry_in_a_gram_matrix_buys_no_room_to_inflate(tmp_path, monkeyp
     monkeypatch.setattr(ForecastNodes, "scores", inflated)
     monkeypatch.setattr(lead, "settle", padded)
     assert "home0" in settled(tmp_path, LOAD)["withheld"]
+
+
+def altered(monkeypatch, **factors):
+    """The first home's software scales parts of its answers, and claims the score that follows."""
+    answer, scores = ForecastNodes.answer, ForecastNodes.scores
+
+    def scaled(values, block, name):
+        values[np.array(block.nodes) == 0] *= factors.get(name, 1)
+        return values
+
+    def answering(self, query, block):
+        return {n: scaled(part, block, n) for n, part in answer(self, query, block).items()}
+
+    def scoring(self, model, block):
+        gram = nodes._fit(model.context, self._summable(block, model))["gram"]
+        claims = shared.in_units(
+            shared.evidence(scaled(gram, block, "gram")) @ model.arrays["worth"]
+        )
+        return claims if "gram" in factors else scores(self, model, block)
+
+    monkeypatch.setattr(ForecastNodes, "answer", answering)
+    monkeypatch.setattr(ForecastNodes, "scores", scoring)
+
+
+@pytest.mark.parametrize("factor", [15, 10_000])
+def test_a_home_that_scales_its_evidence_is_withheld_alone(tmp_path, monkeypatch, factor):
+    altered(monkeypatch, gram=factor)
+    found = settled(tmp_path, LOAD, heard := Heard())
+    assert (found["withheld"], list(found["scores"])) == (["home0"], LOAD.columns[2:])
+    assert "no readings could give such a score" in heard
+
+
+def test_made_up_meters_are_told_of_and_earn_nothing_where_the_job_lists_them(
+    tmp_path, monkeypatch
+):
+    altered(monkeypatch, gram=50, meters=50)
+    assert settled(tmp_path, LOAD, heard := Heard())["withheld"] == []
+    assert "say that they have 57 meters" in heard
+    job = forecast_job(tmp_path, LOAD, settle=True, meters={})
+    assert covey.simulate(job).summary["contributions"]["withheld"] == ["home0"]
+    job = forecast_job(tmp_path, LOAD, settle=True, meters={"Home0": 50})
+    assert covey.simulate(job).summary["contributions"]["withheld"] == []
+    with pytest.raises(covey.UserError, match="'hom1', which is no site"):
+        covey.simulate(forecast_job(tmp_path, LOAD, settle=True, meters={"hom1": 2}))
+
+
+def test_an_impossible_gradient_is_left_out_with_its_group(tmp_path, monkeypatch):
+    altered(monkeypatch, gradient=10_000)
+    found = settled(tmp_path, LOAD, privacy={"group": 4})
+    assert "home0" in found["withheld"]
+    assert [0 < score < 1 for score in found["scores"].values()] == [True] * 4
+
+
+def test_no_readings_pass_the_bounds_whatever_is_scored(tmp_path):
+    rng, steps = np.random.default_rng(2), np.arange(len(LOAD))
+    odd = {
+        "repeating": np.resize(LOAD["home0"][:24], len(LOAD)),
+        "ramps": steps % 7 + steps / 50,
+        "walk": rng.normal(size=len(LOAD)).cumsum(),
+        "bursts": 20.0 * (steps % 171 == 0),
+        "late": np.where(steps > 450, LOAD["home1"], np.nan),
+        "dying": np.where(steps < 200, LOAD["home2"], 0),
+    }
+    frame = LOAD[:, :4].hstack(pl.DataFrame(odd))
+    WEATHER.write_parquet(weather := tmp_path / "weather.parquet")
+    assert settled(tmp_path, frame, weather=weather)["withheld"] == []
+    context, kwh = model_in(tmp_path).context, frame.drop("timestamp").to_numpy().T
+    given = context.schedule, inputs_of(context, kwh), kwh
+    evidence, held_out = shared.evidence(shared.training_gram(*given)), shared.held_out_gram(*given)
+    for weights in (*np.eye(context.inputs), *evidence, *rng.normal(size=(20, context.inputs))):
+        assert (abs(evidence @ weights) <= bounds.highest_score(context, weights) + 1e-9).all()
+        steepest = bounds.steepest_gradient(context, weights)
+        assert (abs(shared.gradient(held_out, weights)) <= steepest).all()
 
 
 def test_a_resumed_run_under_masks_gives_the_same_scores(tmp_path):

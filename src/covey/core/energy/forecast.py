@@ -19,6 +19,9 @@ class Forecast(EnergySection):
     weather_columns: tuple[str, ...] = ()
     holidays: tuple[date | Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}(-\w+)?$")], ...] = ()
     settle: bool = False  # each node reveals its share of the shared model's gain
+    meters: dict[str, Count] | None = (
+        None  # by site: how many it is paid for; 1 if it is not listed
+    )
 
     @field_validator("holidays", "weather_columns", mode="before")
     @classmethod
@@ -69,6 +72,8 @@ class Forecast(EnergySection):
             yield "forecast.holidays takes one region, and any dates; remove the other regions"
         if self.settle and not (job.data and job.data.test_from):
             yield "forecast.settle scores the homes on held-out readings; set data.test_from"
+        if self.meters is not None and not self.settle:
+            yield "forecast.meters bounds the sites' scores; set forecast.settle, or remove it"
         if job.privacy.min_nodes < 3:
             yield "no total over fewer than three homes is released; remove privacy.min_nodes"
         if job.private:

@@ -16,7 +16,7 @@ from covey.data.text import Notice
 from covey.energy.calendar import agree_grid, holidays_among
 from covey.energy.forecast import shared
 from covey.energy.forecast.band import band
-from covey.energy.forecast.contribution import settle
+from covey.energy.forecast.contribution import listed_meters, settle
 from covey.energy.forecast.features import BORROWED, MONTH, with_time_of_day
 from covey.energy.forecast.model import ForecastModel
 from covey.energy.forecast.nodes import COVER, FIT, FORECAST, LOAD, READY, RIVALS, UNIT
@@ -49,6 +49,7 @@ class Forecaster:
     def agree(self, state: Checkpoint) -> None:
         """Settles what is forecast and where a total may be taken, before any load is summed."""
         job, settings = self.job, self.job.forecast
+        listed_meters(job, self.sums.plan.manifest.names)  # a misspelt site is refused early
         grid = widened(agree_grid(self.sums), job)
         times = grid.blank()
         covered, _ = covered_total(self.sums, Query(COVER, 1, grid.header()), times.steps)

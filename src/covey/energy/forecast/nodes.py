@@ -65,7 +65,7 @@ class ForecastNodes(HomeNodes):
         elif query.name == GRADIENT and settles:
             gram = shared.held_out_gram(context.schedule, inputs_of(context, kwh), kwh)
             slope = shared.gradient(gram, model.array("midpoint", context.inputs))
-            parts = {"gradient": shared.in_units(slope)}
+            parts = {"gradient": shared.in_units(slope), "meters": np.ones(len(kwh), np.int64)}
         else:
             raise ProtocolError("a forecast has no such question")
         return {name: self.homes.by_node(block, part) for name, part in parts.items()}
