@@ -30,6 +30,7 @@ def run():
     with tempfile.TemporaryDirectory() as folder:
         if have(NSW):
             optimality(Path(folder))
+        fleets(Path(folder))
         speed(Path(folder))
         if have(CALIFORNIA):
             learning(Path(folder))
@@ -48,7 +49,8 @@ def optimality(folder):
         common = {"devices": devices, "start": "12:00", **cases.WEATHER}
         found = {}
         for step in STEPS:
-            for name, goal in _goals(cases.job_for(path, common | {"step": step}, CLOCK), folder):
+            bare = cases.job_for(path, common | {"step": step}, CLOCK)
+            for name, goal in _goals(bare, folder, cases.TARIFF.tolist()):
                 settings = common | goal | {"step": step}
                 job = cases.job_for(path, settings, CLOCK, training={"rounds": ROUNDS})
                 found.setdefault(name, []).append(cases.gaps(job, folder, covey.simulate(job)))
@@ -63,10 +65,33 @@ def optimality(folder):
             )
 
 
-def _goals(job, folder):
+def fleets(folder, seeds=range(5000, 5040)):
+    """Small fleets of synthetic homes, each with its own devices, step and tariff."""
+    found, over = {}, 0
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        table = cases.synthetic_homes(int(rng.integers(8, 30)), 15, seed=seed)
+        table.write_parquet(path := folder / "fleet.parquet")
+        drawn = cases.drawn_devices(table.columns[1:], rng.random() < 0.6, seed)
+        common = {"devices": cases.write_devices(folder / "d.toml", drawn), **cases.WEATHER}
+        common |= {"start": "12:00", "step": int(rng.choice(STEPS))}
+        for name, goal in _goals(cases.job_for(path, common), folder, cases.drawn_tariff(rng)):
+            if "target" not in name:  # OSQP takes too long on so many
+                job = cases.job_for(path, common | goal, training={"rounds": ROUNDS})
+                run = covey.simulate(job)
+                found.setdefault(name, []).append(cases.gaps(job, folder, run)[-1])
+                over = max(over, run.metrics.get("shortfall_kw", 0) / goal.get("limit", 1))
+    for name, gaps in found.items():
+        missed = sum(gap > 0.01 for gap in gaps)
+        figures = f"{missed} miss; median {np.median(gaps):.2%} short, at worst {max(gaps):.1%}"
+        report(f"{len(gaps)} fleets, {name}", figures, f"within 1% in {ROUNDS}", not missed)
+    report("The largest overload of those plans", f"{over:.2%} of the limit")
+
+
+def _goals(job, folder, price):
     """A limit lies between the lowest possible peak and the peak without dispatch."""
     fleet, stores = cases.fleet_of(job, folder)
-    load, price = fleet.load.sum(0), cases.TARIFF.tolist()
+    load = fleet.load.sum(0)
     before, lowest = load + stores.usual.sum(1), least_peak(stores, load, 1e3) / 1e3
     yield "peak", {}
     yield "flat target", {"target": before.mean()}
@@ -150,8 +175,8 @@ def learning(folder):
     learned, rule, best = (np.mean(days) for days in saved.values())
     report(
         "HomeBattery-v0, saving a day",
-        f"learned {learned:.2f}, self-consumption rule {rule:.2f}, optimum with hindsight "
-        f"{best:.2f}",
+        f"learned {learned:.2f}, self-consumption rule {rule:.2f}, "
+        f"optimum with hindsight {best:.2f}",
     )
 
 

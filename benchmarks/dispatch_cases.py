@@ -62,6 +62,13 @@ def drawn_devices(meters, mixed, seed=0):
     return homes
 
 
+def drawn_tariff(rng):
+    """Time of use, four blocks at random, or a spot market's hours."""
+    spot = 0.2 - 0.1 * np.sin(HOURS * np.pi / 12) + 0.15 * np.exp(-((HOURS - 18) ** 2) / 4)
+    tariffs = TARIFF, np.repeat(rng.uniform(0.05, 0.5, 4), 6), spot + rng.normal(0, 0.03, 24)
+    return tariffs[rng.integers(3)].tolist()
+
+
 def write_devices(path, homes):
     lines = []
     for meter, kinds in homes.items():

@@ -17,6 +17,7 @@ from covey.energy.dispatch.nodes import Households
 
 pytest.importorskip("highspy")
 from benchmarks import dispatch_cases as cases
+from benchmarks.dispatch_reference import least_peak
 
 HOMES = cases.synthetic_homes(12)
 EVENING = {"window": ("17:00", "20:00")}
@@ -53,6 +54,21 @@ def planned(run):
 def test_thirty_rounds_come_within_a_hundredth_of_the_optimum(meters, mixed, goal, step):
     job = cases.job_for(meters, mixed | goal | {"step": step}, training={"rounds": 30})
     assert -1e-3 < cases.gaps(job, meters.parent, covey.simulate(job))[-1] < 0.01
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_tight_limit_is_nearly_optimal_and_any_overload_is_reported(meters, tmp_path, seed):
+    devices = cases.drawn_devices(HOMES.columns[1:], True, seed)
+    settings = {"devices": cases.write_devices(tmp_path / "d.toml", devices), **cases.WEATHER}
+    settings |= {"start": "12:00", "step": 60, "price": cases.TARIFF.tolist()}
+    fleet, stores = cases.fleet_of(cases.job_for(meters, settings), tmp_path)
+    limit = 1.15 * least_peak(stores, fleet.load.sum(0), 1e3) / 1e3
+    job = cases.job_for(meters, settings | {"limit": limit}, training={"rounds": 30})
+    run = covey.simulate(job, out=tmp_path / "run")
+    assert cases.gaps(job, tmp_path, run)[-1] < 0.01
+    power = pl.read_csv(tmp_path / "run/homes/schedule.csv")["after_kw"].to_numpy()
+    over = np.abs(fleet.load.sum(0) + power.reshape(-1, 24).sum(0)).max() - limit
+    assert run.metrics["shortfall_kw"] == pytest.approx(max(over, 0), abs=1e-7)
 
 
 def test_a_bare_job_plans_tomorrow_and_says_what_it_assumed(meters, tmp_path):

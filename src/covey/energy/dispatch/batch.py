@@ -59,20 +59,18 @@ class Batch:
         # Falling back to an older round would set a node apart from its mate.
         stated = [offer.lost.get(node, query.round - 1) for node in self._nodes]
         require(bases == stated, "it has no schedule from the round that is said to have counted")
-        power, (wear, moved) = np.empty_like(held), np.empty((2, len(self.devices)))
+        power, wear = np.empty_like(held), np.empty(len(self.devices))
         for number, stores in enumerate(self._pieces):
             some = slice(number * DEVICES, (number + 1) * DEVICES)
             old, pull = held[:, some], offer.stride * stores.size * stores.wear
             power[:, some] = new = nearest(stores, old - push[:, None] * stores.size, pull)
             wear[some] = stores.worn(new) - stores.worn(old)
-            moved[some] = stores.moved(new) - stores.moved(old)
         both = np.stack([power.T, kept.T], 1).copy()
         owners = zip(self._nodes, bases, self._slices, strict=True)
         states.store(
             query.round, {node: (base, {"power": both[own]}) for node, base, own in owners}
         )
-        changes = {"change": power - held, "wear": wear, "moved": moved}
-        return {name: self._by_node(values) for name, values in changes.items()}
+        return {"change": self._by_node(power - held), "wear": self._by_node(wear)}
 
     def _by_node(self, values: Array) -> Array:
         """Adds up [..., devices] to [k, ...]."""

@@ -19,7 +19,7 @@ from covey.energy.readings import Readings
 
 ASSUMED = Battery()
 ASSUMPTION = (
-    f"The job gives no devices, so a home that lists none is assumed to have a battery of "
+    "The job gives no devices, so a home that lists none is assumed to have a battery of "
     f"{ASSUMED.kwh:g} kWh and {ASSUMED.kw:g} kW, half full, that returns {ASSUMED.efficiency:.0%} "
     "of its charge. Describe the real ones under [dispatch.battery], or in dispatch.devices."
 )
@@ -47,11 +47,8 @@ def _read(path: Path) -> DeviceFile:
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(step for step in fault["loc"] if isinstance(step, str))
-        why = (
-            "is not a setting"
-            if fault["type"] == "extra_forbidden"
-            else f"is wrong: {fault['msg']}"
-        )
+        unknown = fault["type"] == "extra_forbidden"
+        why = "is not a setting" if unknown else f"is wrong: {fault['msg']}"
         raise UserError(f"{path}: {key} {why}.".replace("Value error, ", ""), UNUSABLE) from None
 
 

@@ -3,8 +3,8 @@
 Loads are [steps] of kW. A price is [steps] of money for a step at 1 kW.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -15,32 +15,41 @@ from covey.energy.dispatch.horizon import Horizon
 
 # Defaults that put the goal before wear. See each goal for the unit.
 PEAK_PENALTY, MISS_PENALTY, OVERLOAD_PRICES = 10.0, 100.0, 20.0
+OVERLOAD_SPREADS = 3.0  # in tuning ρ, an overload costs this many deviations of the price
 MARGIN = 2e-4  # of the limit: ADMM meets a bound from both sides, so it aims just inside
 
 
-class Goal(Protocol):
-    @property
-    def boldness(self) -> float:
-        """How much further than the prices the schedules should move, in tuning ρ."""
-
+class Goal(ABC):
+    @abstractmethod
     def cost(self, load: Array) -> float: ...
 
+    @abstractmethod
     def reprice(self, price: Array, load: Array, rate: Array) -> Array:
         """The dual step: `price + rate · load`, through the proximal map of the conjugate."""
 
+    @abstractmethod
+    def mismatch(self, price: Array, load: Array) -> float:
+        """Money: how far the load is from one that the goal would put this price on."""
+
+    def overload(self, load: Array) -> Array:
+        """[steps] kW beyond a limit, with its sign."""
+        return np.zeros(len(load))
+
+    @abstractmethod
     def opening(self, load: Array, reach: Array) -> tuple[Array, float]:
         """A first price and a first 1/ρ. `reach` is the size of the devices that can move."""
 
-    def figures(self, before: Array, after: Array) -> dict[str, float]: ...
+    def figures(self, before: Array, after: Array) -> dict[str, float]:
+        return {}
 
     def columns(self, load: Array) -> dict[str, Array]:
         """For dispatch.csv."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Peak(Goal):
     penalty: float  # money a kW
-    boldness: float = 3.0
 
     def cost(self, load: Array) -> float:
         return self.penalty * float(load.max())
@@ -52,23 +61,19 @@ class Peak:
         level = ((np.cumsum(wanted[order]) - self.penalty) / np.cumsum(rate[order])).max()
         return np.asarray(np.maximum(wanted - rate * level, 0))
 
+    def mismatch(self, price: Array, load: Array) -> float:
+        return self.cost(load) - float(price @ load)
+
     def opening(self, load: Array, reach: Array) -> tuple[Array, float]:
         needed = np.clip((load.max() - load.mean()) / reach.mean(), 1e-3, 1)
         return np.zeros(len(load)), float(needed * len(load) / 2 / self.penalty)
 
-    def figures(self, before: Array, after: Array) -> dict[str, float]:
-        return {}
-
-    def columns(self, load: Array) -> dict[str, Array]:
-        return {}
-
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class Track(Goal):
     target: Array
     weight: Array  # money for a step's squared kW; 0 outside the window
     hours: float
-    boldness: float = 1.0
 
     def cost(self, load: Array) -> float:
         return float(self.weight @ (load - self.target) ** 2) / 2
@@ -77,6 +82,11 @@ class Track:
         return np.asarray(
             (price + rate * (load - self.target)) * self.weight / (self.weight + rate)
         )
+
+    def mismatch(self, price: Array, load: Array) -> float:
+        held = self.weight > 0
+        wrong = (self.weight * (load - self.target) - price)[held]
+        return float(wrong @ (wrong / self.weight[held])) / 2
 
     def opening(self, load: Array, reach: Array) -> tuple[Array, float]:
         return np.zeros(len(load)), float(5 / (self.weight * reach)[self.weight > 0].mean())
@@ -91,35 +101,45 @@ class Track:
 
 
 @dataclass(frozen=True, eq=False)
-class Cost:
+class Cost(Goal):
     price: Array
     limit: float  # infinite if there is none
     penalty: float  # money for a step at 1 kW over the limit
     hours: float
-    boldness: float = 1.0
 
     def cost(self, load: Array) -> float:
-        return float(self.price @ load + self.penalty * np.abs(self._overload(load)).sum())
+        return float(self.price @ load + self.penalty * np.abs(self.overload(load)).sum())
 
     def reprice(self, price: Array, load: Array, rate: Array) -> Array:
         toll, room = price - self.price + rate * load, rate * self.limit * (1 - MARGIN)
         toll = np.clip(toll - np.clip(toll, -room, room), -self.penalty, self.penalty)
         return np.asarray(self.price + toll)
 
+    def mismatch(self, price: Array, load: Array) -> float:
+        """A toll belongs only where the feeder is just full."""
+        toll, overload = price - self.price, np.abs(self.overload(load))
+        tolled = toll != 0
+        full = np.sign(toll[tolled]) * self.limit * (1 - MARGIN)
+        off = np.abs(toll[tolled] * (load[tolled] - full)).sum()
+        return float(off + OVERLOAD_SPREADS * self._spread * overload.sum())
+
     def opening(self, load: Array, reach: Array) -> tuple[Array, float]:
-        spread = max(self.price.std(), self.penalty * 1e-3)
-        return np.full(len(load), self.price.mean()), float(0.3 / spread)
+        return np.full(len(load), self.price.mean()), 0.8 / self._spread
 
     def figures(self, before: Array, after: Array) -> dict[str, float]:
         bills = {"cost_before": float(self.price @ before), "cost": float(self.price @ after)}
-        missed = _shortfall(self._overload(before), self._overload(after), self)
+        missed = _shortfall(self.overload(before), self.overload(after), self)
         return bills | (missed if self.limit < np.inf else {})
 
     def columns(self, load: Array) -> dict[str, Array]:
-        missed = {"shortfall_kw": self._overload(load)} if self.limit < np.inf else {}
+        missed = {"shortfall_kw": self.overload(load)} if self.limit < np.inf else {}
         return {"price": self.price / self.hours, **missed}
 
-    def _overload(self, load: Array) -> Array:
+    @property
+    def _spread(self) -> float:
+        return max(float(self.price.std()), self.penalty * 1e-3)
+
+    def overload(self, load: Array) -> Array:
         return np.asarray(load - np.clip(load, -self.limit, self.limit))
 
 

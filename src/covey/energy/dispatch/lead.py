@@ -61,7 +61,7 @@ class Planner:
         self.day = Day(Grid.model_validate(self.state.notes["grid"]), settings)
         self.before, reach = arrays["survey"]["load"], arrays["survey"]["reach"]
         self.goal = goal_of(settings, self.day.horizon, self.before, reach)
-        alone = {"load": self.before, "wear": np.zeros(()), "moved": np.zeros(())}
+        alone = {"load": self.before, "wear": np.zeros(())}
         arrays.setdefault("held", alone)
         arrays.setdefault("best", alone)
         arrays.setdefault("pricing", Pricing.opening(self.goal, self.before, reach).saved())
@@ -69,18 +69,19 @@ class Planner:
 
     def step(self, sums: Sum) -> Line:
         state, goal, nodes = self.state, self.goal, len(sums.plan.manifest.names)
-        pricing, held = Pricing(**state.arrays["pricing"]), state.arrays["held"]
+        pricing, held = Pricing.restored(state.arrays["pricing"]), state.arrays["held"]
         price, stride = pricing.quote(goal, held["load"]), float(pricing.stride)
         query = self._offer(nodes, price, stride)
-        parts = {"change": Part("statistic", price.shape)}
-        parts |= dict.fromkeys(("wear", "moved"), Part("statistic"))
+        parts = {"change": Part("statistic", price.shape), "wear": Part("statistic")}
         total = added(sums.by_group(query, parts))
         counted, settled, saved = total.counted if total else (), False, self._saving("best")
         if total:
             Turnout(state, nodes).count(counted)
-            changes = total.parts | {"load": total.parts["change"]}
-            state.arrays["held"] = held = {n: np.asarray(held[n] + changes[n]) for n in held}
-            settled = pricing.learn(goal, price, changes["load"], float(held["moved"]))
+            change, wear = total.parts["change"], total.parts["wear"]
+            held = {"load": held["load"] + change, "wear": np.asarray(held["wear"] + wear)}
+            state.arrays["held"], settled = held, pricing.learn(price, change)
+            gain, last = -float(price @ change + wear), self.job.dispatch.most_rounds(self.job)
+            pricing.tune(goal, held["load"], gain, state.round, last)
             state.arrays["pricing"] = pricing.saved()
         if (saving := self._saving("held")) > saved:
             state.arrays["best"] = held

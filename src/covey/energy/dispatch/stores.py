@@ -41,11 +41,6 @@ class Stores:
         worn: Array = self.wear * np.maximum(-power, 0).sum(0)
         return worn
 
-    def moved(self, power: Array) -> Array:
-        """[devices]: the squared distance from the usual power, over the size."""
-        moved: Array = ((power - self.usual) ** 2).sum(0) / np.maximum(self.size, 1e-9)
-        return moved
-
     def feasible(self, inflow: Array) -> Array:
         """The power that follows `inflow` wherever every limit, now and later, can still be met."""
         lowest, highest = self.draining * self.least, self.filling * self.most
