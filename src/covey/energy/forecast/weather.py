@@ -1,6 +1,5 @@
 """A weather file, as terms on the grid. For the intervals ahead, it holds the weather forecast."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -18,11 +17,11 @@ from covey.energy.forecast.schedule import Schedule
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import DAY, HOUR, Source
 from covey.energy.meters.opening import open_cells
-from covey.energy.meters.reshaping import reshaped
+from covey.energy.meters.reshaping import HOURS, reshaped
 from covey.energy.meters.stamps import holds_clock, holds_dates, read_clock, read_dates
 from covey.energy.meters.words import words
 
-TIME, HOURS = "timestamp", "hour|stunde|时"
+TIME = "timestamp"
 SPELLING = {"missing", "decimal", "day_first", "encoding"}
 MOST_COLUMNS = 6
 LONGEST_GAP = 25 * 60  # minutes that are bridged; a file may have one row a day
@@ -113,7 +112,7 @@ def _timed(cells: Cells) -> tuple[Cells, pl.Series]:
     stamps, used = read_dates(cells, date), set(dated)
     times = stamps.times
     if not (times % DAY).any():
-        hours = (p for p in places if re.fullmatch(HOURS, column_key(cells.names[p])))
+        hours = (p for p in places if column_key(cells.names[p]) in HOURS.split())
         if (clock := next((p for p in places if holds_clock(cells, p)), None)) is not None:
             times = times + read_clock(cells, clock)
         elif (hour := next(hours, None)) is not None:

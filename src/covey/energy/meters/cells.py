@@ -56,7 +56,7 @@ class Cells:
         """NaN where a cell is empty. Any other cell that is no number is an error."""
         cells = self.columns[place]
         if cells.dtype.is_numeric():
-            values = cells.cast(pl.Float64)
+            values = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)
         elif (plain := numbers.cast(cells := cells.cast(pl.String))) is not None:
             values = plain
         else:
@@ -65,9 +65,7 @@ class Cells:
             strays = values.is_null() & cells.is_not_null()
             self.refuse(place, strays, "is not a number. Correct it, or name it with --missing.")
         array = values.to_numpy()
-        if any(
-            isinstance(end, float) and abs(end) > LARGEST for end in (values.min(), values.max())
-        ):
+        if max(np.fmax.reduce(array, initial=0), -np.fmin.reduce(array, initial=0)) > LARGEST:
             self.refuse(place, values.fill_nan(0).abs() > LARGEST, "is above 1e15. Correct it.")
         return np.where(np.isin(array, self._codes), np.nan, array) if len(self._codes) else array
 

@@ -93,7 +93,8 @@ def find_layout(cells: Cells) -> Layout:
         return place
 
     def named(pattern: str) -> list[int]:
-        return [place for place in free if re.fullmatch(pattern, keys[place])]
+        matches = re.compile(pattern).fullmatch
+        return [place for place in free if matches(keys[place])]
 
     value = claim(_given(cells, data.value_column, "value_column"))
     meter = claim(_given(cells, data.meter_column, "meter_column"))

@@ -93,7 +93,12 @@ def read_parquet(path: Path) -> pl.DataFrame:
     """Text comes as categories, which is how Parquet stores it and costs nothing to compare."""
     scan = pl.scan_parquet(path.resolve(), glob=False)
     check_shape(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-    return scan.cast({pl.String: pl.Categorical}).collect()
+    return _in_one_piece(scan.cast({pl.String: pl.Categorical}).collect())
+
+
+def _in_one_piece(frame: pl.DataFrame) -> pl.DataFrame:
+    """NumPy needs long columns so, and Polars joins them on all cores at once."""
+    return frame.rechunk() if frame.width <= FEW else frame
 
 
 def _top(path: Path, encoding: str | None) -> list[list[str]]:
@@ -148,7 +153,7 @@ def _typed_text(path: Path, expected: list[str], keys: list[str], source: Source
         return None
     amounts = [
         not (is_label(name) or column_key(name) in keys)
-        and all(re.fullmatch(numbers.PLAIN, cell or "") for cell in cells[:8])
+        and bool(re.fullmatch(numbers.PLAIN, "".join(filter(None, cells.head(8).to_list()))))
         for name, cells in zip(sheet.names, sheet.cells, strict=True)
     ]
     texts = [cells for cells, amount in zip(sheet.cells, amounts, strict=True) if amount]
@@ -173,5 +178,5 @@ def _typed_text(path: Path, expected: list[str], keys: list[str], source: Source
         if all(top.has_nulls() or not whole.has_nulls() for whole, top in labels) and any(
             not whole.has_nulls() and re.search(r"\d", whole[-1]) for whole, _ in labels
         ):
-            return replace(sheet, cells=frame.get_columns())
+            return replace(sheet, cells=_in_one_piece(frame).get_columns())
     return None

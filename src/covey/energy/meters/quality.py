@@ -26,20 +26,15 @@ class Quality:
 
 
 def assess(channel: Channel) -> Quality:
-    starts, values, lengths, step = channel.starts, channel.values, channel.lengths, channel.step
+    values, lengths, step = channel.values, channel.lengths, channel.step
     known = ~np.isnan(values)
-    if not known.all():
-        starts, values = starts[known], values[known]
-        lengths = lengths if isinstance(lengths, int) else lengths[known]
-    missing, ends = 0, [None, None]
-    if len(values) and step:
-        covered = lengths * (len(values) - 1) if isinstance(lengths, int) else lengths[:-1].sum()
-        missing = max(round((starts[-1] - starts[0] - covered) / step), 0)
-    first, last = (
-        (spelled(int(starts[end])) + "Z" * bool(channel.zone) for end in (0, -1))
-        if len(values)
-        else ends
-    )
+    values, missing, first, last = values if known.all() else values[known], 0, None, None
+    if len(values):
+        ends = int(channel.starts[known.argmax()]), int(channel.starts[::-1][known[::-1].argmax()])
+        first, last = (spelled(end) + "Z" * bool(channel.zone) for end in ends)
+        even = isinstance(lengths, int)
+        covered = step * (len(values) - 1) if even else np.asarray(lengths)[known][:-1].sum()
+        missing = max(round((ends[1] - ends[0] - covered) / step), 0) if step else 0
     return Quality(
         channel.file,
         channel.meter,

@@ -14,7 +14,8 @@ from covey.energy.meters.cells import Cells
 from covey.energy.meters.stamps import DATE, holds_dates, plain_dates
 from covey.energy.meters.words import NOT_A_READING, meaning, meter_in, words
 
-PARTS = ("year|jahr|年份?", "month|monat|月份?", "day|tag|日", "hour|stunde|时", "minute|分")
+HOURS = "hour stunde 时"
+PARTS = ("year jahr 年 年份", "month monat 月 月份", "day tag 日", HOURS, "minute 分")
 SUMMARY = rf"{TOTALS}|^(?i:(daily )?total|average|avg|mean|max(imum)?|min(imum)?|平均|最[大小])\b"
 FEW = 3  # dated columns, that outweigh a column of dates such as the meter's installation
 
@@ -23,11 +24,11 @@ def reshaped(cells: Cells) -> Cells:
     dated = _dated_columns(cells)
     if len(dated) >= FEW:
         return _unpivoted(cells, dated)
-    keys = list(map(column_key, cells.names))
-    parts = [next((p for p, k in enumerate(keys) if re.fullmatch(n, k)), None) for n in PARTS]
+    keys = {column_key(name): place for place, name in enumerate(cells.names)}
+    parts = [next((keys[name] for name in names.split() if name in keys), None) for names in PARTS]
     whole = [place for place in parts[: 3 if None in parts else None] if place is not None]
     split = None not in parts[:3] and all(map(cells.holds_numbers, whole))
-    if not (dated or split) or any(holds_dates(cells, place) for place in range(len(keys))):
+    if not (dated or split) or any(holds_dates(cells, place) for place in range(len(cells.names))):
         return cells
     return _joined(cells, whole) if split else _unpivoted(cells, dated)
 

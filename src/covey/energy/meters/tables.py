@@ -1,6 +1,7 @@
 """Tables of readings: long, wide, or with a day a row or column, as text, a workbook or Parquet."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from covey.core.wire import Array
 from covey.data.rows import TOTALS
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import Channel, Source, setting
 from covey.energy.meters.groups import labelled
 from covey.energy.meters.layout import Layout, find_layout
 from covey.energy.meters.opening import open_cells
-from covey.energy.meters.quantities import find_quantities, is_cumulative, unit_of_file
+from covey.energy.meters.quantities import Quantity, find_quantities, is_cumulative, unit_of_file
 from covey.energy.meters.reshaping import reshaped
 from covey.energy.meters.row_times import row_times, unrolled
 from covey.energy.meters.series import Cleaner, Series, is_power
@@ -43,12 +45,11 @@ def read_table(path: Path, source: Source) -> list[Channel]:
 def _without_notes(cells: Cells, layout: Layout) -> Cells:
     """Leaves out totals, and footnotes: rows with neither a date nor a reading."""
     places = [place for own in layout.points for place in own.places] or layout.amounts
-    blanks = [cells.columns[place].is_null() for place in places]
     dates = cells.columns[layout.date]
-    if not blanks or (dates.dtype != pl.String and not dates.has_nulls()):
+    if not places or (dates.dtype != pl.String and not dates.has_nulls()):
         return cells
     texts = dates.cast(pl.String).fill_null("")
-    blank = pl.select(pl.all_horizontal(blanks)).to_series()
+    blank = pl.select(pl.all_horizontal(cells.columns[p].is_null() for p in places)).to_series()
     notes = (blank & ~texts.str.contains(r"^\W*\w{0,9}\W*\d.*\d")) | texts.str.contains(TOTALS)
     return cells.take((~notes).arg_true().to_numpy()) if 0 < notes.sum() < len(cells) else cells
 
@@ -80,10 +81,11 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
         )
     factors = None if layout.multiplier is None else groups.parts(cells.numbers(layout.multiplier))
     default_unit = cache(lambda: unit_of_file(cells, layout))
-    times = groups.parts(stamps.times)
-    for quantity in quantities:
-        columns = [cells.numbers(place) for place in quantity.places]
-        parts = groups.parts(np.stack(columns, 1) if quantity.points else columns[0])
+    with ThreadPoolExecutor(1) as aside:  # sorting rows by meter is most of a long table's work
+        sorting = aside.submit(groups.parts, stamps.times)
+        readings = [groups.parts(_values(cells, quantity)) for quantity in quantities]
+    times = sorting.result()
+    for quantity, parts in zip(quantities, readings, strict=True):
         for group, (meter, channel, row_unit) in enumerate(labels):
             own, values = Stamps(times[group], stamps.zone, stamps.ends), parts[group]
             if quantity.points:
@@ -102,6 +104,11 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
             flow = flow or "consumption"
             series = Series(meter, name, flow, unit, own.times, values, own.zone, bool(own.ends))
             yield replace(series, cumulative=True) if cumulative else series
+
+
+def _values(cells: Cells, quantity: Quantity) -> Array:
+    columns = [cells.numbers(place) for place in quantity.places]
+    return np.stack(columns, 1) if quantity.points else columns[0]
 
 
 def _stated(text: str, source: Source) -> str | None:

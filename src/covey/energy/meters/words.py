@@ -118,6 +118,7 @@ def meaning(name: str) -> Meaning:
     return Meaning(unit, flow, register, bool(count or unit), rest)
 
 
+@lru_cache(maxsize=1 << 16)
 def channel_meaning(name: str) -> Meaning:
     said = meaning(name)
     flows = (flow for flow, code in CODES.items() if re.fullmatch(code, said.rest))
