@@ -84,9 +84,8 @@ class HomeBattery(gymnasium.Env[Array, np.int64]):
         """A morning and an evening peak, under a sky that differs by the day."""
         rng = self.np_random
         shape = 1 + np.exp(-((HOURS - 7.5) ** 2) / 4) + 2.5 * np.exp(-((HOURS - 18.5) ** 2) / 8)
-        used = (
-            shape / shape.sum() * self._daily_kwh * rng.gamma(16, 1 / 16) * rng.gamma(9, 1 / 9, 24)
-        )
+        usual = shape / shape.sum() * self._daily_kwh
+        used = usual * rng.gamma(16, 1 / 16) * rng.gamma(9, 1 / 9, 24)
         sun = np.maximum(np.cos((HOURS - 11.5) * math.pi / 12), 0) * rng.uniform(0.15, 0.85)
         return np.asarray(used - self._pv_kw * sun)
 

@@ -16,13 +16,14 @@ from pydantic import Field
 
 from covey.aggregate.encoding import Part
 from covey.aggregate.sum import Sum
+from covey.core.energy.devices import MINUTES_A_DAY
 from covey.core.errors import UserError, require
 from covey.core.extras import needing
 from covey.core.task import Block, Query
 from covey.core.values import Section
 from covey.core.wire import Array, Arrays
 from covey.energy.presence import FEWEST, PRESENCE, covered_total, random_words, tokens
-from covey.energy.readings import MINUTES_A_DAY, Readings
+from covey.energy.readings import Readings
 
 SPAN = "span"  # the query
 STEPS = tuple(step for step in range(1, MINUTES_A_DAY + 1) if MINUTES_A_DAY % step == 0)

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from covey.core.energy.devices import MINUTES_A_DAY
 from covey.core.errors import UserError
 from covey.core.sections import Data
 from covey.core.wire import Array
@@ -19,8 +20,6 @@ from covey.energy.meters.channel import MINUTE, SECOND, Channel
 from covey.energy.meters.files import read_channels
 from covey.energy.meters.net import net_loads
 from covey.energy.meters.stored import shared_zone
-
-MINUTES_A_DAY = 1440
 
 
 @dataclass(frozen=True, eq=False)

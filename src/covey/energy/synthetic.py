@@ -23,9 +23,8 @@ def synthetic_homes(
     hour = (times.dt.hour() + times.dt.minute() / 60).to_numpy()
     weekend, day = times.dt.weekday().to_numpy() > 5, times.dt.date().rank("dense").to_numpy() - 1
     draws = np.random.default_rng(0)
-    size, waking, dining = draws.normal([[0.0], [7.0], [18.5]], [[0.3], [0.7], [0.8]], (3, count))[
-        ..., None
-    ]
+    habits = draws.normal([[0.0], [7.0], [18.5]], [[0.3], [0.7], [0.8]], (3, count))
+    size, waking, dining = habits[..., None]
     cold = np.convolve(draws.normal(0, 0.06, days + 3), np.ones(4), "valid")[day]  # spells of days
     kw = (
         0.25

@@ -24,4 +24,5 @@ class EnergySection(Section):
 
     def misfits(self, job: Any) -> Iterator[str]:
         """Each setting of the job that cannot go with this task, with its remedy."""
-        yield from ()
+        if job.privacy.min_nodes < 3:
+            yield "no total over fewer than three homes is released; remove privacy.min_nodes"

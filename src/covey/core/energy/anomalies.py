@@ -19,5 +19,4 @@ class Anomalies(EnergySection):
                 "flagged days, and noise that hid them would drown the counts and the rare scores "
                 "that set the thresholds; remove it"
             )
-        if job.privacy.min_nodes < 3:
-            yield "no count over fewer than three homes is released; remove privacy.min_nodes"
+        yield from super().misfits(job)

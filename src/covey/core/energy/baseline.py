@@ -94,8 +94,7 @@ class Baseline(EnergySection):
                 'task = "baseline" takes no privacy.epsilon: money follows its sums, which must '
                 "match the homes' totals exactly, and noise would be paid for; remove it"
             )
-        if job.privacy.min_nodes < 3:
-            yield "no total over fewer than three homes is released; remove privacy.min_nodes"
+        yield from super().misfits(job)
         if job.privacy.preset == "light":
             yield (
                 'money follows the sums of task = "baseline", which gives homes a reason to '

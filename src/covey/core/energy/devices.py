@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from covey.core.values import Range, Section
 
 MINUTES_A_DAY = 1440
+KINDS = ("battery", "ev", "shiftable", "air_conditioner", "pv")
 
 
 def _clock(value: object) -> str:
@@ -88,16 +89,13 @@ class Devices(Section):
     air_conditioner: tuple[AirConditioner, ...] = ()
     pv: tuple[Solar, ...] = ()
 
-    @field_validator("battery", "ev", "shiftable", "air_conditioner", "pv", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return one_or_many(value)
+    _as_lists = field_validator(*KINDS, mode="before")(one_or_many)
 
     def listed(self) -> list[tuple[str, Any]]:
         """Each device under a name of its own: `ev`, `ev2` and so on."""
         return [
             (f"{kind}{number if number > 1 else ''}", device)
-            for kind in Devices.model_fields
+            for kind in KINDS
             for number, device in enumerate(getattr(self, kind), 1)
         ]
 

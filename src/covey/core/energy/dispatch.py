@@ -90,8 +90,7 @@ class Dispatch(Devices, EnergySection):
                 yield f"[dispatch.{kind}] needs dispatch.{key}, by time of day; add it"
             elif getattr(self, key) and not (getattr(self, kind) or self.devices):
                 yield f"dispatch.{key} needs [dispatch.{kind}] or dispatch.devices; or remove it"
-        if job.privacy.min_nodes < 3:
-            yield "no total over fewer than three homes is released; remove privacy.min_nodes"
+        yield from super().misfits(job)
         if job.private:
             yield (
                 "privacy.epsilon cannot go with dispatch: the plan must hold for the true load, "

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from covey.core.energy import EnergySection
+from covey.core.energy.devices import one_or_many
 from covey.core.values import Count
 
 
@@ -23,10 +24,7 @@ class Forecast(EnergySection):
         None  # by site: how many it is paid for; 1 if it is not listed
     )
 
-    @field_validator("holidays", "weather_columns", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return value if isinstance(value, list | tuple) else (value,)
+    _as_lists = field_validator("holidays", "weather_columns", mode="before")(one_or_many)
 
     @field_validator("weather", mode="before")
     @classmethod
@@ -61,7 +59,6 @@ class Forecast(EnergySection):
         return 3 + self.settle
 
     def misfits(self, job: Any) -> Iterator[str]:
-        """Each setting of the job that cannot go with this task, with its remedy."""
         if self.cutoff is not None and self.hours % 24:
             yield "forecast.cutoff is for bids on whole days; remove it, or forecast.horizon"
         if self.cutoff is not None and self.cutoff.tzinfo:
@@ -74,11 +71,9 @@ class Forecast(EnergySection):
             yield "forecast.settle scores the homes on held-out readings; set data.test_from"
         if self.meters is not None and not self.settle:
             yield "forecast.meters bounds the sites' scores; set forecast.settle, or remove it"
-        if job.privacy.min_nodes < 3:
-            yield "no total over fewer than three homes is released; remove privacy.min_nodes"
+        yield from super().misfits(job)
         if job.private:
             yield (
-                "privacy.epsilon cannot go with a forecast: it is learned from the total of every "
-                "interval, and noise that covered a home's whole history would drown those totals. "
-                "Remove it"
+                "privacy.epsilon cannot go with a forecast: it is learned from every interval's "
+                "total, which noise that covered a home's whole history would drown. Remove it"
             )

@@ -33,9 +33,7 @@ def agree_days(sums: Sum) -> Terms:
 
 
 def _count_nodes(sums: Sum, terms: Terms, round: int) -> list[tuple[int, ...]]:
-    """By group: the nodes with days to fit to, those that are judged, and those of them that send
-    no alerts.
-    """
+    """By group: how many nodes have days to fit to, are judged, and are judged but silent."""
     totals = sums.by_group(terms.query(COVER, round), {"nodes": Part("count", (3,))})
     return list(zip(*(total.parts["nodes"].tolist() for total in totals), strict=True))
 

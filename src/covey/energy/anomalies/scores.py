@@ -32,9 +32,7 @@ def score(readings: Readings) -> Array:
     zero = readings.kwh == 0
     repeated = ~zero & (np.diff(readings.kwh, prepend=np.nan) == 0)
     dead, stuck = (_run(steps, day, readings.step, known) for steps in (zero, repeated))
-    (high,) = _quantiles(
-        _before(levels[-2], MEMORY), 0.99
-    )  # the second highest: one may be a spike
+    (high,) = _quantiles(_before(levels[-2], MEMORY), 0.99)  # second highest: one may be a spike
     found = np.stack([dead, stuck, peak / (high + IDLE_KW), _lower(levels, usual)], 2)
     found = np.nan_to_num(found) * (usual > IDLE_KW)[:, :, None]
     found[held == 0] = np.nan

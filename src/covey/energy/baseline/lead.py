@@ -28,13 +28,13 @@ def agree_days(sums: Sum, watcher: Watcher) -> tuple[Terms, Schedule]:
     windows = windows_of(terms.days(schedule))
     why = (
         f"needs readings from {FEWEST} nodes of every group, and {job.baseline.days[1]} ordinary "
-        f"days before it within baseline.lookback"
+        "days before it within baseline.lookback"
     )
     lost = schedule.event_days.keys() - {window.event for window in windows}
     if not windows or (lost and len(lost) == len(schedule.event_days)):
         raise UserError(
-            f"No {'event' if lost else 'day'} can be measured: each {why}. Add readings, or "
-            "check data.test_from."
+            f"No {'event' if lost else 'day'} can be measured: each {why}. "
+            "Add readings, or check data.test_from."
         )
     if lost:
         starts = [str(job.baseline.events[place].start) for place in sorted(lost)]
@@ -66,10 +66,8 @@ def lead(sums: Sum, watcher: Watcher) -> tuple[Terms, Arrays, dict[str, Any]]:
 
 def scores(windows: list[Window], totals: Arrays) -> Iterator[tuple[str, float]]:
     """Energies in kWh, and the placebo's figures as percentages of its load."""
-    events, delivered = (
-        are_events(windows),
-        by_window(windows, totals["baseline"] - totals["actual"]),
-    )
+    events = are_events(windows)
+    delivered = by_window(windows, totals["baseline"] - totals["actual"])
     errors = delivered[~events]
     yield from {"events": int(events.sum()), "placebo_days": len(errors)}.items()
     if events.any():

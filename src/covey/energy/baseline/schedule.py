@@ -12,10 +12,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from covey.core.energy.baseline import Baseline
+from covey.core.energy.devices import MINUTES_A_DAY
 from covey.core.errors import UserError
 from covey.core.wire import Array
 from covey.energy.calendar import Grid, holidays_among, weekdays
-from covey.energy.readings import MINUTES_A_DAY
 
 FEWEST_REST_DAYS = 4  # weekends are rare, so a rule makes do with so many
 

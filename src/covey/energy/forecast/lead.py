@@ -69,10 +69,10 @@ class Forecaster:
         model = ForecastModel(grid, timing, settings.hours, arrays)
         (trains, scored), _ = covered_total(self.sums, model.query(READY, 1), 2)
         if not trains or (testing and not scored):
+            when = "from data.test_from on" if trains else "before the first forecast"
             raise UserError(
-                f"Fewer than {FEWEST} nodes have readings on two days of one week "
-                f"{'from data.test_from on' if trains else 'before the first forecast'}. Add homes "
-                "or readings."
+                f"Fewer than {FEWEST} nodes have readings on two days of one week {when}. "
+                "Add homes or readings."
             )
         if testing and (thin := int((~covered[timing.start :]).sum())):
             self.notice(

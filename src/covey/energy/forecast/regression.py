@@ -12,9 +12,7 @@ TINY = 1e-12  # kWh², for a meter that reads nothing but zero
 
 
 def products(x: Array, y: Array) -> Array:
-    """[meters, inputs + 2, inputs + 2]: the Gram matrix of x, y and 1, over the steps that have a
-    y.
-    """
+    """[meters, inputs + 2, inputs + 2]: the Gram matrix of x, y and 1, where there is a y."""
     there = ~np.isnan(y)[:, None]
     rows = np.concatenate([x, np.where(there, y[:, None], 0), there], axis=1)
     rows *= there

@@ -8,12 +8,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from covey.core.energy.devices import MINUTES_A_DAY
 from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.values import Section
 from covey.core.wire import Array
 from covey.energy.calendar import Grid
-from covey.energy.readings import MINUTES_A_DAY, Readings
+from covey.energy.readings import Readings
 
 HISTORY = 365  # days before the first forecast; older readings are never summed
 FEWEST_DAYS = 2  # one to look back on, and one to learn from
@@ -23,9 +24,7 @@ STUB = 180  # minutes of a day, which an export on another clock may spill into 
 class Timing(Section):
     """In steps of the grid."""
 
-    anchor: Annotated[
-        int, Field(ge=0)
-    ]  # where one forecast begins; the others follow every horizon
+    anchor: Annotated[int, Field(ge=0)]  # where a forecast begins; others follow every horizon
     start: Annotated[int, Field(ge=0)]  # of the forecasts that are wanted
     stop: Annotated[int, Field(ge=1)]
     notice: Annotated[int, Field(ge=0, le=MINUTES_A_DAY)]  # minutes from issue to first interval
