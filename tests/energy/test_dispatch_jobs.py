@@ -97,7 +97,9 @@ def test_an_unreachable_target_gives_the_nearest_plan_and_the_shortfall(meters):
 
 
 def test_a_limit_that_cannot_be_kept_is_reported(meters):
-    run = covey.simulate(cases.job_for(meters, {"price": 0.2, "limit": 5, "battery": {"kwh": 1}}))
+    run = covey.simulate(
+        cases.job_for(meters, {"price": 0.2, "limit": 5, "battery": {"kwh": 1}, "step": 60})
+    )
     assert 0 < run.metrics["shortfall_kwh"] <= run.metrics["shortfall_before_kwh"]
 
 

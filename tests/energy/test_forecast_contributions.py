@@ -25,9 +25,11 @@ from covey.runtime.policy import Policy
 LOAD, WEATHER = synthetic(homes=8)
 
 
-def settled(folder, frame, watcher=None, **settings):
+def settled(folder, frame, watcher=None, kept=False, **settings):
     job = forecast_job(folder, frame, settle=True, **settings)
-    return covey.simulate(job, out=folder / "run", watcher=watcher).summary["contributions"]
+    return covey.simulate(job, out=folder / "run" if kept else None, watcher=watcher).summary[
+        "contributions"
+    ]
 
 
 def model_in(folder):
@@ -36,7 +38,7 @@ def model_in(folder):
 
 def test_scores_are_the_shapley_values_by_enumeration(tmp_path):
     frame, homes = LOAD[:, :5], range(4)
-    found, model = settled(tmp_path, frame), model_in(tmp_path)
+    found, model = settled(tmp_path, frame, kept=True), model_in(tmp_path)
     kwh, schedule = frame.drop("timestamp").to_numpy().T, model.context.schedule
     inputs = inputs_of(model.context, kwh)
     grams, flat = shared.training_gram(schedule, inputs, kwh), np.eye(inputs.x.shape[1])[LEVEL]
@@ -176,7 +178,7 @@ def test_no_readings_pass_the_bounds_whatever_is_scored(tmp_path):
     }
     frame = LOAD[:, :4].hstack(pl.DataFrame(odd))
     WEATHER.write_parquet(weather := tmp_path / "weather.parquet")
-    assert settled(tmp_path, frame, weather=weather)["withheld"] == []
+    assert settled(tmp_path, frame, kept=True, weather=weather)["withheld"] == []
     context, kwh = model_in(tmp_path).context, frame.drop("timestamp").to_numpy().T
     given = context.schedule, inputs_of(context, kwh), kwh
     evidence, held_out = shared.evidence(shared.training_gram(*given)), shared.held_out_gram(*given)
@@ -195,7 +197,7 @@ def test_a_resumed_run_under_masks_gives_the_same_scores(tmp_path):
 
 
 def test_a_node_gives_no_score_on_terms_that_could_change(tmp_path):
-    settled(tmp_path, LOAD[:, :4])
+    settled(tmp_path, LOAD[:, :4], kept=True)
     job, model = forecast_job(tmp_path, LOAD[:, :4], settle=True), model_in(tmp_path)
     readings = load_readings(job.table, [tmp_path / "load_kwh.parquet"], print)
     query = model.query("reveal", 4)

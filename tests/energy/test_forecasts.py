@@ -45,29 +45,30 @@ def test_a_back_test_writes_the_portfolio_and_homes_that_add_up_to_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "changed", "same"),
+    ("settings", "cases"),
     [
-        ({}, 0, 24),
-        ({}, 72, 96),
-        ({"cutoff": "10:00"}, -14, 24),
-        ({"cutoff": "10:00"}, 82, 120),
-        ({"horizon": 6}, 78, 84),
-        ({"horizon": 48}, 96, 144),
+        ({}, [(0, 24), (72, 96)]),
+        ({"cutoff": "10:00"}, [(-14, 24), (82, 120)]),
+        ({"horizon": 6}, [(78, 84)]),
+        ({"horizon": 48}, [(96, 144)]),
     ],
 )
-def test_later_readings_never_change_an_earlier_forecast(tmp_path, settings, changed, same):
+def test_later_readings_never_change_an_earlier_forecast(tmp_path, settings, cases):
     """`changed` and `same` are hours from the first forecast. The hour after is changed, too."""
-    later = pl.int_range(pl.len()) >= START + changed
-    other = LOAD.with_columns(
-        pl.when(later).then(pl.col(home) * 900 - 50).otherwise(home).alias(home)
-        for home in LOAD.columns[1:]
-    )
-    other = without(other, ["home0"], START + changed, len(LOAD))[:-30]
-    one, two = (run(tmp_path, f, out, **settings).model for f, out in ((LOAD, "a"), (other, "b")))
-    assert one[FORECASTS][:same].equals(two[FORECASTS][:same])
-    assert one["forecast_kwh"][same] != two["forecast_kwh"][same]
-    early = pl.col("timestamp") < one["timestamp"][same]
-    assert_frame_equal(*(own(tmp_path / out).filter(early)[FORECASTS] for out in "ab"))
+    load = LOAD[: START + 8 * 24, :5]
+    one = run(tmp_path, load, "a", **settings).model
+    for changed, same in cases:
+        later = pl.int_range(pl.len()) >= START + changed
+        other = load.with_columns(
+            pl.when(later).then(pl.col(home) * 900 - 50).otherwise(home).alias(home)
+            for home in load.columns[1:]
+        )
+        other = without(other, ["home0"], START + changed, len(load))[:-30]
+        two = run(tmp_path, other, out := str(changed), **settings).model
+        assert one[FORECASTS][:same].equals(two[FORECASTS][:same])
+        assert one["forecast_kwh"][same] != two["forecast_kwh"][same]
+        early = pl.col("timestamp") < one["timestamp"][same]
+        assert_frame_equal(*(own(tmp_path / o).filter(early)[FORECASTS] for o in ("a", out)))
 
 
 @pytest.mark.parametrize(

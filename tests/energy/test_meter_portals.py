@@ -89,6 +89,13 @@ def test_a_column_for_each_date(saved, corner, hours, day, title):
     check(saved(*title, [corner, *map(day.format, DAYS), "Total"], *rows, *below))
 
 
+def test_dates_that_a_spreadsheet_left_as_numbers(saved):
+    rows = ([hour, *kwh] for hour, kwh in zip(HOURS["clock"], KWH.T, strict=True))
+    check(saved(["Time", *range(45304, 45309)], *rows), unit="kWh")
+    rows = ([f"{DAYS[0]} {hour}", *kwh] for hour, kwh in zip(HOURS["clock"], KWH.T, strict=True))
+    assert check(saved(["Time", *range(45304, 45309)], *rows), unit="kWh")[0] == "45304"
+
+
 def test_columns_of_dates_hold_several_meters_and_flows(saved):
     header = [f"{day} {flow}" for day in DAYS[:1] for flow in ("import", "export")]
     rows = [
@@ -101,9 +108,10 @@ def test_columns_of_dates_hold_several_meters_and_flows(saved):
 
 def test_a_meter_a_row_and_a_column_for_each_interval(saved):
     header = [datetime.combine(DAYS[0], time(hour)) for hour in range(24)]
-    rows = ([f"0{n}", "2019-05-01", *kwh] for n, kwh in enumerate(KWH))
+    names = ("Ada", "Max", "Min Li", "01", "02")
+    rows = ([name, "2019-05-01", *kwh] for name, kwh in zip(names, KWH, strict=True))
     path = saved(["CONS_NO", "installed", *header], *rows)
-    assert check(path, unit="kWh") == ("00", "01", "02", "03", "04")
+    assert check(path, unit="kWh") == names
 
 
 def test_the_25th_hour_is_filled_only_under_the_long_day(saved):

@@ -7,6 +7,7 @@ a reading. `presence.py` says what that shows of how many do.
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
 from math import lcm
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -53,9 +54,7 @@ class Grid(Section):
 
     def blank(self) -> Readings:
         """No meters, but every step's time, day and slot."""
-        start, stop = (self._midnight(day) for day in (self.first, self.last + timedelta(1)))
-        steps = -((start - stop) // timedelta(minutes=self.step))
-        return Readings((), start, self.step, np.zeros((0, steps)), self.timezone)
+        return _blank(self)
 
     def place(self, readings: Readings) -> Readings:
         """A home's readings on this grid, with gaps where it has none."""
@@ -64,8 +63,15 @@ class Grid(Section):
         first = round((blank.start - own.start) / timedelta(minutes=self.step))
         return replace(own.window(first, first + blank.steps), start=blank.start)
 
-    def _midnight(self, day: date) -> datetime:
-        return datetime.combine(day, time(), ZoneInfo(self.timezone)).astimezone(UTC)
+
+@lru_cache(4)  # every block of every query asks, and its clock is worked out once
+def _blank(grid: Grid) -> Readings:
+    start, stop = (
+        datetime.combine(day, time(), ZoneInfo(grid.timezone)).astimezone(UTC)
+        for day in (grid.first, grid.last + timedelta(1))
+    )
+    steps = -((start - stop) // timedelta(minutes=grid.step))
+    return Readings((), start, grid.step, np.zeros((0, steps)), grid.timezone)
 
 
 class _Look(Section):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -71,6 +71,7 @@ class Schedule:
     known: Array  # [steps]: how many steps have been read when this one is forecast
 
     @classmethod
+    @lru_cache(2)  # every block of every query asks for the same
     def of(cls, grid: Grid, timing: Timing, hours: int) -> Self:
         times = grid.blank().window(0, timing.stop)
         minutes = np.maximum.accumulate(times.clock.astype(np.int64))  # clocks go back in autumn

@@ -107,8 +107,9 @@ def _timed(cells: Cells) -> tuple[Cells, pl.Series]:
     if not dated:
         raise cells.source.fault(f"it needs a column {TIME!r} of times like 2024-01-31 13:30.")
     date = min(dated, key=lambda place: column_key(cells.names[place]) != TIME)
-    if 0 < cells.columns[date].null_count() < len(cells):
-        cells = cells.take(cells.columns[date].is_not_null().arg_true().to_numpy())
+    # Totals and footnotes have no digit in the place of a date.
+    timed = cells.columns[date].cast(pl.String).str.contains(r"\d").fill_null(False)
+    cells = cells.take(timed.arg_true().to_numpy()) if timed.any() else cells
     stamps, used = read_dates(cells, date), set(dated)
     times = stamps.times
     if not (times % DAY).any():

@@ -1,5 +1,6 @@
 """A table's columns before their meaning is known, and how they are read as numbers."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,9 @@ from covey.data.column import LARGEST
 from covey.data.parsing import Parser
 from covey.data.table import PADDING, codes_among, drop_markers
 from covey.energy.meters.channel import Source
+
+SAMPLE = 64
+NUMBER = re.compile(r"[-+−(]?[\d.,][\d.,' eE+\xa0\u202f-]*")
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,34 @@ class Cells:
     def _codes(self) -> Array:
         return codes_among(self.source.data.missing)
 
-    def sample(self, place: int) -> pl.Series:
-        """Some of a column's filled cells, as text."""
-        cells = self.columns[place]
-        head = cells.head(64).drop_nulls()
-        texts = (head if len(head) else cells.drop_nulls().head(64)).cast(pl.String)
-        return texts.str.strip_chars(PADDING)
+    @cached_property
+    def _samples(self) -> dict[int, list[str]]:
+        return {}
+
+    def sample(self, place: int) -> list[str]:
+        """Some of a column's filled cells, as text. On so few, Python is quicker than Polars."""
+        if place not in self._samples:
+            cells = self.columns[place]
+            head = cells.head(SAMPLE)
+            head = cells.drop_nulls().head(SAMPLE) if head.null_count() == len(head) else head
+            texts = (head if head.dtype == pl.String else head.cast(pl.String)).to_list()
+            self._samples[place] = [text.strip(PADDING) for text in texts if text is not None]
+        return self._samples[place]
+
+    def all_match(self, place: int, pattern: str) -> bool:
+        """Whether a column has a sample, and each text of that begins so."""
+        texts = self.sample(place)
+        return bool(texts) and all(re.match(pattern, text) for text in texts)
+
+    def holds_text(self, place: int) -> bool:
+        return isinstance(self.columns[place].dtype, pl.String | pl.Categorical)
 
     def holds_numbers(self, place: int) -> bool:
-        dtype = self.columns[place].dtype
-        if dtype not in (pl.String, pl.Categorical):
-            return dtype.is_numeric() or dtype == pl.Null
-        texts = self._unmarked(self.sample(place)).drop_nulls()
-        return 2 * texts.str.contains(r"^[-+−(]?[\d.,][\d.,' eE+\xa0\u202f-]*$").sum() >= len(texts)
+        if not self.holds_text(place):
+            return (dtype := self.columns[place].dtype).is_numeric() or dtype == pl.Null
+        words = [text for text in self.sample(place) if not NUMBER.fullmatch(text)]
+        count = len(self.sample(place)) - len(words)
+        return count >= len(words) or count >= self._unmarked(pl.Series(words)).count()
 
     def numbers(self, place: int) -> Array:
         """NaN where a cell is empty. Any other cell that is no number is an error."""

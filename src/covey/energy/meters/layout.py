@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from covey.core.errors import listing, suggest
 from covey.core.wire import Array
@@ -166,7 +165,7 @@ def _preferred(cells: Cells, places: list[int]) -> int | None:
 def _names_meters(cells: Cells, place: int) -> bool:
     """Not a wide table's meter called `house`, nor a number for each row."""
     texts = cells.sample(place)
-    if not len(texts) or texts.str.contains(r"^-?\d*[.,]\d*[1-9]\d*$").any():
+    if not texts or any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", text) for text in texts):
         return False
     column = cells.columns[place]
     bare = column_key(cells.names[place]) == "id"
@@ -177,16 +176,13 @@ def _tells_channels(cells: Cells, place: int) -> bool:
     if column_key(cells.names[place]) == "register" and cells.holds_numbers(place):
         return False
     quality = r"(?i)^(actual|estimated?|substituted?|a|e|s)$"
-    texts = cells.sample(place)
     directed = "type" not in words(cells.names[place])
-    return bool(len(texts)) and (directed or not texts.str.contains(quality).all())
+    return bool(cells.sample(place)) and (directed or not cells.all_match(place, quality))
 
 
 def _says_flow(cells: Cells, place: int) -> bool:
-    if cells.columns[place].dtype not in (pl.String, pl.Categorical):
-        return False
-    texts = cells.sample(place).head(4)
-    return bool(len(texts)) and all(meaning(text).flow for text in texts)
+    texts = cells.sample(place)[:4] if cells.holds_text(place) else []
+    return bool(texts) and all(meaning(text).flow for text in texts)
 
 
 def _may_be_read(cells: Cells, place: int) -> bool:
@@ -204,7 +200,7 @@ def _points(cells: Cells, places: list[int], date: int) -> list[Points]:
         return found
     if len(places) < FEWEST_POINTS:
         return []
-    if cells.sample(date).str.contains(r"(?:[ T]\d?[1-9]\d?:\d\d|:\d?[1-9])").any():
+    if any(re.search(r"[ T]\d?[1-9]\d?:\d\d|:\d?[1-9]", text) for text in cells.sample(date)):
         return []
     families = defaultdict[tuple[str, str], dict[int, int]](dict)
     for place in places:

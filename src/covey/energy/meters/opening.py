@@ -74,9 +74,9 @@ def _unit(text: str) -> str | None:
 def _without_units(cells: Cells) -> Cells:
     """Cells such as `0.42 kWh`. If they differ in their unit, they stay text and are refused."""
     endings = {}
-    for place, column in enumerate(cells.columns):
-        texts = column.head(HEAD_ROWS).drop_nulls() if column.dtype == pl.String else ()
-        found = len(texts) and re.fullmatch(r"[-+−]?[\d.,]+\s*(\D{1,5})", texts[0])
+    for place in range(len(cells.names)):
+        texts = cells.sample(place) if cells.holds_text(place) else []
+        found = texts and re.fullmatch(r"[-+−]?[\d.,]+\s*(\D{1,5})", texts[0])
         if found and _unit(found[1]):
             endings[place] = found[1]
     columns, units = list(cells.columns), dict(cells.units)

@@ -27,6 +27,7 @@ def reshaped(cells: Cells) -> Cells:
     keys = {column_key(name): place for place, name in enumerate(cells.names)}
     parts = [next((keys[name] for name in names.split() if name in keys), None) for names in PARTS]
     whole = [place for place in parts[: 3 if None in parts else None] if place is not None]
+    dated = dated or _serial_columns(cells)
     split = None not in parts[:3] and all(map(cells.holds_numbers, whole))
     if not (dated or split) or any(holds_dates(cells, place) for place in range(len(cells.names))):
         return cells
@@ -51,6 +52,13 @@ def _dated_columns(cells: Cells) -> dict[int, str]:
     return dated if dated and cells.holds_numbers(min(dated)) else {}
 
 
+def _serial_columns(cells: Cells) -> dict[int, str]:
+    """A spreadsheet's numbers for days, which only their running on tells from meters' names."""
+    found = {p: name for p, name in enumerate(cells.names) if re.fullmatch(r"[3-6]\d{4}", name)}
+    steps = np.diff([int(name) for name in found.values()])
+    return found if len(found) >= FEW and (np.abs(steps) == 1).all() else {}
+
+
 def _unpivoted(cells: Cells, dated: dict[int, str]) -> Cells:
     """A row for each filled cell. The other columns say whose it is, and at what time of day."""
     others = [
@@ -61,8 +69,10 @@ def _unpivoted(cells: Cells, dated: dict[int, str]) -> Cells:
     if strays := [n for p in others if re.search(r"^\d+[-/.]\d+[-/.]\d", n := cells.names[p])]:
         raise cells.source.fault(f"{listing(strays)} is no date. Correct the header.")
     summaries = np.zeros(len(cells), bool)
-    for place in others:
-        summaries |= cells.columns[place].cast(pl.String).str.contains(SUMMARY).to_numpy() == 1
+    for place in filter(cells.holds_text, others):
+        timed = bool(re.match(r"\d", "".join(cells.sample(place))))  # among names, Max is a home
+        found = cells.columns[place].cast(pl.String).str.contains(SUMMARY if timed else TOTALS)
+        summaries |= found.fill_null(False).to_numpy()
     cells = cells.take(np.flatnonzero(~summaries)) if summaries.any() else cells
     endings = {place: cells.names[place][len(date) :].strip() for place, date in dated.items()}
     values = np.stack([cells.numbers(place) for place in dated])

@@ -24,6 +24,8 @@ OFFSET = r"(?i):\d\d(?:\.\d+)? ?(?:[ap]m ?)?(?:z|utc|([+-])(\d\d):?(\d\d)?)$"
 RANGE_END = r"(\d:\d\d(?: ?[APap][Mm])?)(?: +(?:-|–|to|bis) +|~).*\d:\d\d.*"
 DATE = rf"^(?!1899|1900).*(?:{dates.MAYBE})"  # a workbook dates its times of day in those years
 COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
+DIGITS = r"((19|20)\d{6}(\d{4}|\d{6})?|\d{10}(\d{3})?|[3-6]\d{4}(\.\d+)?)(\.0)?$"
+ISO = r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d([ T]\d\d:\d\d(:\d\d)?)?$"
 POINTS_A_DAY = (24, 48, 96, 144, 288)
 # Hours east of UTC. Names that several zones share, such as CST and IST, are not among them.
 ZONES = {"GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "AEST": 10, "AEDT": 11}
@@ -53,6 +55,8 @@ def read_dates(cells: Cells, place: int) -> Stamps:
         days, zone = seconds.zip_with(seconds < 1e11, seconds / 1000) / 86_400, "UTC"
     elif texts.str.contains(r"^[3-6]\d{4}(\.\d+)?$").all():
         days = texts.cast(pl.Float64) - EXCEL_EPOCH
+    elif texts.str.contains(f"^{ISO}").all() and not (typed := _from_iso(texts)).has_nulls():
+        days = dates.from_typed(typed)
     else:
         texts = plain_dates(texts)
         days = cells.parser.days(cells.names[place], texts)
@@ -117,28 +121,29 @@ def numbered(midnights: Array, elapsed: Array, source: Source) -> Stamps:
 
 
 def holds_dates(cells: Cells, place: int) -> bool:
-    column, name = cells.columns[place], words(cells.names[place])
-    if column.dtype in (pl.Datetime, pl.Date):
+    if isinstance(cells.columns[place].dtype, pl.Datetime | pl.Date):
         return True
-    if names_a_time(name) and cells.holds_numbers(place):
-        pattern = r"^((19|20)\d{6}(\d{4}|\d{6})?|\d{10}(\d{3})?|[3-6]\d{4}(\.\d+)?)(\.0)?$"
-        if len(texts := cells.sample(place)) and texts.str.contains(pattern).all():
-            return True
-    if column.dtype not in (pl.String, pl.Categorical):
+    named = names_a_time(words(cells.names[place]))
+    if named and cells.holds_numbers(place) and cells.all_match(place, DIGITS):
+        return True
+    texts = cells.sample(place)[:8] if cells.holds_text(place) else []
+    if any(text.startswith("1899-") for text in texts):
         return False
-    texts = plain_dates(cells.sample(place).head(8), compact=names_a_time(name))
-    if not texts.str.contains(dates.MAYBE).any() or texts.str.starts_with("1899-").any():
+    if any(re.match(ISO, text) for text in texts):
+        return True
+    if not any(re.search(dates.MAYBE, t) or (named and re.match(COMPACT, t)) for t in texts):
         return False
-    return any(dates.parse(texts, day_first).count() for day_first in (True, False))
+    plain = plain_dates(pl.Series(texts), compact=named)
+    return any(dates.parse(plain, day_first).count() for day_first in (True, False))
 
 
 def holds_clock(cells: Cells, place: int) -> bool:
-    if cells.columns[place].dtype not in (pl.String, pl.Categorical, pl.Time):
+    if not (cells.holds_text(place) or isinstance(cells.columns[place].dtype, pl.Time)):
         return False
-    texts = cells.sample(place)
-    opens = r"(?i)^(1899-\S+ |1900-\S+ )?\d\d?(:\d\d|h\d\d| ?[ap]\.?m\b| ?h? ?[-–~] ?\d)"
-    timed = len(texts) and texts.str.contains(opens).all()
-    return bool(timed) and all(since_midnight(text) is not None for text in texts)
+    opens = r"(?i)(1899-\S+ |1900-\S+ )?\d\d?(:\d\d|h\d\d| ?[ap]\.?m\b| ?h? ?[-–~] ?\d)"
+    # A stray time such as 25:00 is refused later, and must not hide its column.
+    timed = (since_midnight(text) is not None for text in cells.sample(place))
+    return cells.all_match(place, opens) and 2 * sum(timed) > len(cells.sample(place))
 
 
 def names_a_time(name: str) -> bool:
@@ -158,6 +163,13 @@ def _distinct(cells: Cells, place: int) -> tuple[pl.Series, Array]:
     places[known] = np.arange(len(known))
     texts = distinct.cast(pl.String).str.strip_chars(PADDING).str.replace(r"^(\d+)\.0$", "$1")
     return texts, places[column.to_physical().to_numpy()]
+
+
+def _from_iso(texts: pl.Series) -> pl.Series:
+    """The commonest spelling needs none of the search for others."""
+    rest = pl.lit("0000-00-00 00:00:00").str.slice(pl.col("text").str.len_bytes())
+    whole = texts.to_frame("text").select(pl.col("text").str.replace("T", " ") + rest).to_series()
+    return whole.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
 
 
 def _spelled_out(texts: pl.Series) -> pl.Series:
