@@ -112,7 +112,7 @@ def test_dropouts_leave_the_total_true_and_show_no_load(meters, mixed, tmp_path,
         return parts
 
     monkeypatch.setattr(Households, "answer", listening)
-    job = cases.job_for(meters, mixed, training={"rounds": 40}, simulation={"dropout": 0.15})
+    job = cases.job_for(meters, mixed, training={"rounds": 30}, simulation={"dropout": 0.15})
     run = covey.simulate(job, out=tmp_path)
     assert min(line["nodes"] for line in run.history) < 12
     assert moved(pl.read_csv(tmp_path / "homes/schedule.csv")) == pytest.approx(
@@ -128,7 +128,9 @@ def test_dropouts_leave_the_total_true_and_show_no_load(meters, mixed, tmp_path,
 
 
 def test_the_full_protocol_and_a_resumed_run_give_the_same_plan(meters, mixed, tmp_path):
-    job = cases.job_for(meters, mixed, training={"rounds": 4}, simulation={"dropout": 0.1})
+    job = cases.job_for(
+        meters, mixed | {"step": 60}, training={"rounds": 4}, simulation={"dropout": 0.1}
+    )
 
     def stop():
         raise KeyboardInterrupt

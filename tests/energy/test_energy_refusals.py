@@ -30,7 +30,9 @@ def test_check_has_no_words_for_tables(tmp_path, task, privacy):
 
 
 def test_a_forecast_is_pointed_to_its_files(tmp_path):
-    run = covey.simulate(forecast_job(tmp_path, synthetic(3)[0]), out=(out := tmp_path / "run"))
+    run = covey.simulate(
+        forecast_job(tmp_path, synthetic(3, days=22)[0]), out=(out := tmp_path / "run")
+    )
     for source in (out, out / "model.safetensors"):
         with pytest.raises(covey.UserError, match=r"no model to apply.*forecast\.csv"):
             covey.predict(source, tmp_path / "load_kwh.parquet")

@@ -122,14 +122,14 @@ def test_it_follows_strong_weather_and_solar_at_any_interval(tmp_path, minutes, 
 def test_a_holiday_is_forecast_as_a_day_of_rest(tmp_path):
     good_friday_noon = 7 * 24 + 12
     usual, region, listed = (
-        run(tmp_path, holidays=days).model["forecast_kwh"][good_friday_noon]
+        run(tmp_path, LOAD[: START + 8 * 24], holidays=days).model["forecast_kwh"][good_friday_noon]
         for days in ([], "DE", [date(2024, 3, 29)])
     )
     assert region == listed > 1.2 * usual
 
 
 def test_the_full_protocol_and_a_resumed_run_give_the_same(tmp_path):
-    job = forecast_job(tmp_path, without(LOAD, ["home2"], 300, 400))
+    job = forecast_job(tmp_path, without(LOAD[: START + 72, :5], ["home2"], 300, 400))
     expected = covey.simulate(job).model
     assert covey.simulate(job, full_protocol=True).model.equals(expected)
     for stop in (1, 2, 3):

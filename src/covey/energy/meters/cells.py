@@ -95,6 +95,8 @@ class Cells:
             raise self.source.fault(f"{value!r} {text}", where)
 
     def take(self, keep: Array) -> "Cells":
+        if np.array_equal(keep, np.arange(len(self))):
+            return self
         columns = [cells.gather(keep) for cells in self.columns]
         return replace(self, columns=columns, rows=np.asarray(self.rows)[keep])
 

@@ -47,10 +47,9 @@ def open_cells(path: Path, source: Source) -> Cells:
     unit = unit_in_title(" ".join(cell for row in top[: sheet.first_row - 2] for cell in row))
     if typed:
         return Cells(source, names, sheet.cells, rows, {}, unit, sheet.separator)
-    columns = [
-        cells.str.strip_chars(PADDING).replace("", None) if cells.dtype == pl.String else cells
-        for cells in sheet.cells
-    ]
+    frame = pl.DataFrame({str(place): cells for place, cells in enumerate(sheet.cells)})
+    trimmed = pl.col(pl.String).str.strip_chars(PADDING)
+    columns = frame.with_columns(pl.when(trimmed != "").then(trimmed)).get_columns()
     first = [str(cells[0] or "") for cells in columns] if rows else []
     units = {place: _unit(text) for place, text in enumerate(first)}
     keep = data_rows(Path(source.name), replace(sheet, cells=columns), source.notice)
