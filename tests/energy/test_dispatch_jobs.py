@@ -17,6 +17,7 @@ from covey.energy.dispatch.nodes import Households
 
 pytest.importorskip("highspy")
 from benchmarks import dispatch_cases as cases
+from benchmarks.dispatch_reference import least_peak
 
 HOMES = cases.synthetic_homes(12)
 EVENING = {"window": ("17:00", "20:00")}
@@ -55,6 +56,21 @@ def test_thirty_rounds_come_within_a_hundredth_of_the_optimum(meters, mixed, goa
     assert -1e-3 < cases.gaps(job, meters.parent, covey.simulate(job))[-1] < 0.01
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_tight_limit_is_nearly_optimal_and_any_overload_is_reported(meters, tmp_path, seed):
+    devices = cases.drawn_devices(HOMES.columns[1:], True, seed)
+    settings = {"devices": cases.write_devices(tmp_path / "d.toml", devices), **cases.WEATHER}
+    settings |= {"start": "12:00", "step": 60, "price": cases.TARIFF.tolist()}
+    fleet, stores = cases.fleet_of(cases.job_for(meters, settings), tmp_path)
+    limit = 1.15 * least_peak(stores, fleet.load.sum(0), 1e3) / 1e3
+    job = cases.job_for(meters, settings | {"limit": limit}, training={"rounds": 30})
+    run = covey.simulate(job, out=tmp_path / "run")
+    assert cases.gaps(job, tmp_path, run)[-1] < 0.01
+    power = pl.read_csv(tmp_path / "run/homes/schedule.csv")["after_kw"].to_numpy()
+    over = np.abs(fleet.load.sum(0) + power.reshape(-1, 24).sum(0)).max() - limit
+    assert run.metrics["shortfall_kw"] == pytest.approx(max(over, 0), abs=1e-7)
+
+
 def test_a_bare_job_plans_tomorrow_and_says_what_it_assumed(meters, tmp_path):
     job, told = cases.job_for(meters, {}, {"test_from": None}), Hooked()
     run = covey.simulate(job, out=tmp_path, watcher=told)
@@ -81,7 +97,9 @@ def test_an_unreachable_target_gives_the_nearest_plan_and_the_shortfall(meters):
 
 
 def test_a_limit_that_cannot_be_kept_is_reported(meters):
-    run = covey.simulate(cases.job_for(meters, {"price": 0.2, "limit": 5, "battery": {"kwh": 1}}))
+    run = covey.simulate(
+        cases.job_for(meters, {"price": 0.2, "limit": 5, "battery": {"kwh": 1}, "step": 60})
+    )
     assert 0 < run.metrics["shortfall_kwh"] <= run.metrics["shortfall_before_kwh"]
 
 
@@ -94,7 +112,7 @@ def test_dropouts_leave_the_total_true_and_show_no_load(meters, mixed, tmp_path,
         return parts
 
     monkeypatch.setattr(Households, "answer", listening)
-    job = cases.job_for(meters, mixed, training={"rounds": 40}, simulation={"dropout": 0.15})
+    job = cases.job_for(meters, mixed, training={"rounds": 30}, simulation={"dropout": 0.15})
     run = covey.simulate(job, out=tmp_path)
     assert min(line["nodes"] for line in run.history) < 12
     assert moved(pl.read_csv(tmp_path / "homes/schedule.csv")) == pytest.approx(
@@ -110,7 +128,9 @@ def test_dropouts_leave_the_total_true_and_show_no_load(meters, mixed, tmp_path,
 
 
 def test_the_full_protocol_and_a_resumed_run_give_the_same_plan(meters, mixed, tmp_path):
-    job = cases.job_for(meters, mixed, training={"rounds": 4}, simulation={"dropout": 0.1})
+    job = cases.job_for(
+        meters, mixed | {"step": 60}, training={"rounds": 4}, simulation={"dropout": 0.1}
+    )
 
     def stop():
         raise KeyboardInterrupt

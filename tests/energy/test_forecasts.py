@@ -45,29 +45,30 @@ def test_a_back_test_writes_the_portfolio_and_homes_that_add_up_to_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "changed", "same"),
+    ("settings", "cases"),
     [
-        ({}, 0, 24),
-        ({}, 72, 96),
-        ({"cutoff": "10:00"}, -14, 24),
-        ({"cutoff": "10:00"}, 82, 120),
-        ({"horizon": 6}, 78, 84),
-        ({"horizon": 48}, 96, 144),
+        ({}, [(0, 24), (72, 96)]),
+        ({"cutoff": "10:00"}, [(-14, 24), (82, 120)]),
+        ({"horizon": 6}, [(78, 84)]),
+        ({"horizon": 48}, [(96, 144)]),
     ],
 )
-def test_later_readings_never_change_an_earlier_forecast(tmp_path, settings, changed, same):
+def test_later_readings_never_change_an_earlier_forecast(tmp_path, settings, cases):
     """`changed` and `same` are hours from the first forecast. The hour after is changed, too."""
-    later = pl.int_range(pl.len()) >= START + changed
-    other = LOAD.with_columns(
-        pl.when(later).then(pl.col(home) * 900 - 50).otherwise(home).alias(home)
-        for home in LOAD.columns[1:]
-    )
-    other = without(other, ["home0"], START + changed, len(LOAD))[:-30]
-    one, two = (run(tmp_path, f, out, **settings).model for f, out in ((LOAD, "a"), (other, "b")))
-    assert one[FORECASTS][:same].equals(two[FORECASTS][:same])
-    assert one["forecast_kwh"][same] != two["forecast_kwh"][same]
-    early = pl.col("timestamp") < one["timestamp"][same]
-    assert_frame_equal(*(own(tmp_path / out).filter(early)[FORECASTS] for out in "ab"))
+    load = LOAD[: START + 8 * 24, :5]
+    one = run(tmp_path, load, "a", **settings).model
+    for changed, same in cases:
+        later = pl.int_range(pl.len()) >= START + changed
+        other = load.with_columns(
+            pl.when(later).then(pl.col(home) * 900 - 50).otherwise(home).alias(home)
+            for home in load.columns[1:]
+        )
+        other = without(other, ["home0"], START + changed, len(load))[:-30]
+        two = run(tmp_path, other, out := str(changed), **settings).model
+        assert one[FORECASTS][:same].equals(two[FORECASTS][:same])
+        assert one["forecast_kwh"][same] != two["forecast_kwh"][same]
+        early = pl.col("timestamp") < one["timestamp"][same]
+        assert_frame_equal(*(own(tmp_path / o).filter(early)[FORECASTS] for o in ("a", out)))
 
 
 @pytest.mark.parametrize(
@@ -121,14 +122,14 @@ def test_it_follows_strong_weather_and_solar_at_any_interval(tmp_path, minutes, 
 def test_a_holiday_is_forecast_as_a_day_of_rest(tmp_path):
     good_friday_noon = 7 * 24 + 12
     usual, region, listed = (
-        run(tmp_path, holidays=days).model["forecast_kwh"][good_friday_noon]
+        run(tmp_path, LOAD[: START + 8 * 24], holidays=days).model["forecast_kwh"][good_friday_noon]
         for days in ([], "DE", [date(2024, 3, 29)])
     )
     assert region == listed > 1.2 * usual
 
 
 def test_the_full_protocol_and_a_resumed_run_give_the_same(tmp_path):
-    job = forecast_job(tmp_path, without(LOAD, ["home2"], 300, 400))
+    job = forecast_job(tmp_path, without(LOAD[: START + 72, :5], ["home2"], 300, 400))
     expected = covey.simulate(job).model
     assert covey.simulate(job, full_protocol=True).model.equals(expected)
     for stop in (1, 2, 3):

@@ -1,6 +1,7 @@
-"""Tables of readings: long, wide, or with a day a row, as text, a workbook or Parquet."""
+"""Tables of readings: long, wide, or with a day a row or column, as text, a workbook or Parquet."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from covey.core.wire import Array
 from covey.data.rows import TOTALS
 from covey.energy.meters.cells import Cells
 from covey.energy.meters.channel import Channel, Source, setting
 from covey.energy.meters.groups import labelled
 from covey.energy.meters.layout import Layout, find_layout
 from covey.energy.meters.opening import open_cells
-from covey.energy.meters.quantities import find_quantities, is_cumulative, unit_of_file
+from covey.energy.meters.quantities import Quantity, find_quantities, is_cumulative, unit_of_file
+from covey.energy.meters.reshaping import reshaped
 from covey.energy.meters.row_times import row_times, unrolled
 from covey.energy.meters.series import Cleaner, Series, is_power
 from covey.energy.meters.stamps import Stamps
@@ -25,7 +28,7 @@ MAX_CHANNELS = 200_000  # of one file
 
 def read_table(path: Path, source: Source) -> list[Channel]:
     cells = open_cells(path, source)
-    if not len(cells):
+    if not len(cells) or not len(cells := reshaped(cells)):
         return []
     layout = find_layout(cells)
     cells = _without_notes(cells, layout)
@@ -41,13 +44,12 @@ def read_table(path: Path, source: Source) -> list[Channel]:
 
 def _without_notes(cells: Cells, layout: Layout) -> Cells:
     """Leaves out totals, and footnotes: rows with neither a date nor a reading."""
-    places = layout.points.places if layout.points else layout.amounts
-    blanks = [cells.columns[place].is_null() for place in places]
+    places = [place for own in layout.points for place in own.places] or layout.amounts
     dates = cells.columns[layout.date]
-    if not blanks or (dates.dtype != pl.String and not dates.has_nulls()):
+    if not places or (dates.dtype != pl.String and not dates.has_nulls()):
         return cells
     texts = dates.cast(pl.String).fill_null("")
-    blank = pl.select(pl.all_horizontal(blanks)).to_series()
+    blank = pl.select(pl.all_horizontal(cells.columns[p].is_null() for p in places)).to_series()
     notes = (blank & ~texts.str.contains(r"^\W*\w{0,9}\W*\d.*\d")) | texts.str.contains(TOTALS)
     return cells.take((~notes).arg_true().to_numpy()) if 0 < notes.sum() < len(cells) else cells
 
@@ -79,14 +81,15 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
         )
     factors = None if layout.multiplier is None else groups.parts(cells.numbers(layout.multiplier))
     default_unit = cache(lambda: unit_of_file(cells, layout))
-    times = groups.parts(stamps.times)
-    for quantity in quantities:
-        columns = [cells.numbers(place) for place in quantity.places]
-        parts = groups.parts(np.stack(columns, 1) if layout.points else columns[0])
+    with ThreadPoolExecutor(1) as aside:  # sorting rows by meter is most of a long table's work
+        sorting = aside.submit(groups.parts, stamps.times)
+        readings = [groups.parts(_values(cells, quantity)) for quantity in quantities]
+    times = sorting.result()
+    for quantity, parts in zip(quantities, readings, strict=True):
         for group, (meter, channel, row_unit) in enumerate(labels):
             own, values = Stamps(times[group], stamps.zone, stamps.ends), parts[group]
-            if layout.points:
-                own, values = unrolled(own, values, layout.points, source)
+            if quantity.points:
+                own, values = unrolled(own, values, quantity.points, source)
             said, meter = channel_meaning(channel), quantity.meter or meter or source.meter
             unit = quantity.unit or _stated(row_unit, source) or said.unit or default_unit()
             flow = said.flow or quantity.said.flow
@@ -99,18 +102,13 @@ def _series(cells: Cells, layout: Layout, stamps: Stamps) -> Iterator[Series]:
             name = " ".join(filter(None, (channel, quantity.name)))
             name = name or (plain if flow in (None, "consumption") else str(flow))
             flow = flow or "consumption"
-            yield Series(
-                meter,
-                name,
-                flow,
-                unit,
-                own.times,
-                values,
-                own.zone,
-                bool(own.ends),
-                None,
-                cumulative,
-            )
+            series = Series(meter, name, flow, unit, own.times, values, own.zone, bool(own.ends))
+            yield replace(series, cumulative=True) if cumulative else series
+
+
+def _values(cells: Cells, quantity: Quantity) -> Array:
+    columns = [cells.numbers(place) for place in quantity.places]
+    return np.stack(columns, 1) if quantity.points else columns[0]
 
 
 def _stated(text: str, source: Source) -> str | None:
