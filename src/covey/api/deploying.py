@@ -66,6 +66,9 @@ def join(
     lead: str | Path | None = None,
     listen: str | None = None,
     bind: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    encoding: str | None = None,
     watcher: Watcher | None = None,
     on_finish: "Callable[[Joined], None]" = lambda joined: None,
 ) -> "Joined":
@@ -74,13 +77,16 @@ def join(
     `data` is a table's path, a client, or rows for the job's `model` and `loss`. Unless `yes`, the
     operator is asked at the terminal. It gives up after `wait` seconds without a coordinator.
 
-    An edge names the federation that it is to `lead`. A peer says where it will `listen`.
+    An edge names the federation that it is to `lead`. A peer says where it will `listen`. A
+    vertical host may say how its file is saved, with `decimal`, `day_first` and `encoding`.
     """
     from covey.api.attendance import Attendance, Serving
     from covey.api.holdings import Holdings
     from covey.report.consent import seek_consent
 
-    holdings = Holdings(Path(data) if isinstance(data, str | Path) else data, model, loss, test)
+    data = Path(data) if isinstance(data, str | Path) else data
+    reading = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    holdings = Holdings(data, model, loss, test, reading)
     watcher = watcher or LogWatcher()
     approve = partial(seek_consent, yes=yes, watcher=watcher)
     serving = Serving(Path(lead) if lead else None, listen, bind)

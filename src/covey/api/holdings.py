@@ -1,7 +1,7 @@
 """What a member brings to a job, and so which part it plays in one that it is offered."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Holdings:
     model: Any = None
     loss: Any = None
     test: Any = None
+    reading: dict[str, Any] = field(default_factory=dict)  # how a vertical host's file is saved
 
     def take_up(
         self,
@@ -49,6 +50,8 @@ class Holdings:
         data = home.folder / (policy.data or "") if self.data is None else self.data
         if is_site and isinstance(data, Path) and data.is_dir() and not job.energy:
             raise UserError(f"{data} is a folder. Name the site's table with --data.")
+        if not job.vertical and any(value is not None for value in self.reading.values()):
+            watcher.notice("Only in a vertical job does a site say how its file is saved.")
         task = task_named(job.task)
         if bool(job.data or task) != isinstance(data, Path):
             wanted = "a file" if job.data or task else "tensors"
@@ -56,7 +59,7 @@ class Holdings:
         if not isinstance(data, Path):
             return self._python_part(job, attached, done)
         if job.vertical:
-            return VerticalPart(job, attached, home, data, self.model, watcher)
+            return VerticalPart(job, attached, home, data, self.model, watcher, self.reading)
         part = task.part if task else TablePart
         return part(job, attached, home.name, data, reread_policy, watcher, done)
 

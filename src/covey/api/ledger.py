@@ -34,7 +34,6 @@ class Verified:
     withheld: dict[str, str] = field(repr=False)
     payouts: dict[str, Decimal] = field(repr=False)
     receipts: tuple[str, ...]  # whose
-    unrelated: tuple[tuple[str, str], ...] = ()  # always empty, since such receipts are refused
     rounds: int = 0
     files: tuple[str, ...] = ()
     roster: tuple[str, ...] = ()  # none in a simulation

@@ -15,6 +15,7 @@ from covey.api.run import Run, finish, place_of, recording
 from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.task import Follower, Watcher
+from covey.core.tracking import Tracked
 from covey.core.values import NAME
 from covey.data.schema import Schema
 from covey.data.sites import Site, find_files, load_site, load_sites, located
@@ -45,9 +46,10 @@ class TableJob:
         """`sites` are the job's own, if they have been read already."""
         self._job, self._watcher, self._task = job, watcher, table_task(job, folder, watcher)
         self._files = files_of(job, folder)
+        files = Tracked(watcher, "reading the files", self._files)
         self._sites = sites or [
             by_units(site, job)
-            for site in load_sites(job.table, self._files, job.training.seed, watcher.notice)
+            for site in load_sites(job.table, files, job.training.seed, watcher.notice)
         ]
 
     def check(self) -> Checked:

@@ -50,9 +50,7 @@ def _of_run(found: ledger.Verified) -> Iterator[str]:
 
 def _of_receipts(found: ledger.Verified) -> Iterator[str]:
     yield f"The signatures and proofs hold for {listing(found.receipts)}."
-    for one, other in found.unrelated:
-        yield f"{one!r} and {other!r} end at different heads, which only the ledger can compare."
-    if len(found.receipts) > 1 and not found.unrelated:
+    if len(found.receipts) > 1:
         yield "They were shown one history."
     yield "Without the run's folder, neither its files nor the division of a budget are checked."
 

@@ -2,6 +2,7 @@
 to hand the interpreter's lock between threads."""
 
 import os
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,11 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _ignore_ctrl_c() -> None:
+    """A terminal sends it to the workers too, and their parent ends them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class Crew:
@@ -65,5 +71,7 @@ class Crew:
                 from loky import ProcessPoolExecutor
 
                 single = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-                self._pool = ProcessPoolExecutor(self.size, timeout=IDLE_SECONDS, env=single)
+                self._pool = ProcessPoolExecutor(
+                    self.size, timeout=IDLE_SECONDS, env=single, initializer=_ignore_ctrl_c
+                )
             return self._pool

@@ -13,8 +13,6 @@ import polars as pl
 
 from covey.core.errors import UserError
 from covey.core.wire import Array
-from covey.data.lines import LEGACY as LEGACY
-from covey.data.lines import UTF16_MARKS as UTF16_MARKS
 from covey.data.sheet import HEAD_ROWS, Sheet, check_shape, find_header
 from covey.data.text import Notice, column_key
 

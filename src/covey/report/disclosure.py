@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from covey.aggregate.plan import Group, Manifest, Plan
 from covey.aggregate.trust.rules import tolerated
+from covey.aggregate.ways import WAYS
 from covey.core.errors import listing
 from covey.core.job import Job
 from covey.data.column import FEWEST_ROWS
@@ -115,16 +116,12 @@ def _collaborator(plan: Plan) -> dict[str, list[str]]:
         return {}
     job = plan.manifest.job
     scores = bool(job.proves and job.trust.contributions)
-    seen = {
-        "shared": "It gets a random seed from each site, and no site's values.",
-        "paillier": "It gets a random seed from each site, and decrypts only blinded totals.",
-    }
     return {
         "The collaborator learns": [
             "The job's settings and sites, and any model or frozen weights that it starts from.",
             "For each sum: its kind, round and size, the amount of any noise, and who is counted.",
             "A hash of each question, against which it can test a complete guess.",
-            f"No total, and not the trained model. {seen[job.aggregation]}",
+            f"No total, and not the trained model. {WAYS[job.aggregation].collaborator_gets}",
             *["Each round's bound, and whether each site's proof holds."] * job.proves,
             *["Each round's gradient of the validation loss."] * scores,
         ]

@@ -4,16 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from covey.aggregate.ways import WAYS
 from covey.learn.table_model import MODEL_FILE, OWN_MODELS
 from covey.report.terminal import Terminal, format_scores
 
 COMMON_IDS = "common-ids.csv"
-# By way of hiding: what it does, and what a simulation may skip.
-HIDDEN = {
-    "masked": ("masked", "the masks, which cancel, were"),
-    "shared": ("split between coordinator and collaborator", "the shares, which add up, were"),
-    "paillier": ("encrypted under the collaborator's key", "the encryption, which is exact, was"),
-}
 
 
 def result(terminal: Terminal, summary: Mapping[str, Any], folder: Path) -> None:
@@ -54,11 +49,11 @@ def result(terminal: Terminal, summary: Mapping[str, Any], folder: Path) -> None
 
 
 def hiding(privacy: Mapping[str, Any]) -> str:
-    if (way := privacy["aggregation"]) == "plain":
-        return "Sums were plain: the coordinator would see each site's update."
+    if not (way := WAYS[privacy["aggregation"]]).skips:
+        return f"Sums were {way.does}."
     if privacy["full_protocol"]:
-        return f"Sums were {HIDDEN[way][0]}, with the full protocol."
-    return "Sums were {}; {} skipped (--full-protocol).".format(*HIDDEN[way])
+        return f"Sums were {way.does}, with the full protocol."
+    return f"Sums were {way.does}; {way.skips} skipped (--full-protocol)."
 
 
 def spent(privacy: Mapping[str, Any], result: str = "the model") -> str:

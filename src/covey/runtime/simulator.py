@@ -26,6 +26,7 @@ from covey.core.crew import Crew, cores
 from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.link import SMALL, Traffic
+from covey.core.logbook import open_logbook
 from covey.core.states import MemoryStates, NodeStates
 from covey.core.task import Contribution, Follower, Query, Watcher
 from covey.core.wire import Arrays, Message, decode
@@ -262,6 +263,7 @@ class FullProtocol:
             reply = self.host(node).handle(data).encode()
             self._traffic.up += len(reply)
             yield node, decode(reply)
+        open_logbook().answered()
 
     def wait_for(self, nodes: Collection[int], seconds: float) -> set[int]:
         return self._outages.wait_for(nodes, seconds)

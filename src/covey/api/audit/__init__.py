@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,13 +108,19 @@ def _attack(
         summed = replace(subject, job=unguarded(job))
         notes.append("Inversion and canaries ran with honest nodes, and without [trust].")
     with threads(1 if small else cores, cores):
+        done = partial(watcher.progress, "attacking", total=4)
+        done(0)
         findings, pictures = recovery.attack(summed, artist, rng, notes)
+        done(1)
         watcher.inform("Inferring membership.")
         findings += membership.attack(subject, rng, notes)
+        done(2)
         watcher.inform("Planting canaries.")
         findings += canaries.attack(summed, notes)
+        done(3)
         watcher.inform("Evading the model.")
         evaded = evasion.attack(subject, radius, rng, notes)
+        done(4)
     if job.private and job.noise == "central":
         notes.append("The noise is central: the coordinator sees the sum without it.")
     claim = {"epsilon": job.privacy.epsilon, "delta": job.privacy.delta, "unit": job.unit}

@@ -21,7 +21,7 @@ from covey.core.wire import Array
 from covey.data.schema import Schema
 from covey.data.sites import Site
 from covey.data.text import column_key
-from covey.horizontal.private.tables import encode
+from covey.horizontal.private.rows import encode
 from covey.horizontal.table_nodes import prepare
 from covey.learn import modules, networks
 from covey.learn.evasion import numbers_of

@@ -17,6 +17,7 @@ from covey.core.task import Block, Query, Watcher
 from covey.energy.anomalies.lead import agree_days, lead
 from covey.energy.anomalies.nodes import COUNT, AnomalyNodes, Terms
 from covey.energy.anomalies.scores import KINDS
+from covey.report.spreadsheet import to_csv
 from covey.runtime.run_folder import Record
 
 COUNTS, ALERTS, FINDINGS = "anomalies.csv", "alerts.csv", "findings.csv"
@@ -75,10 +76,10 @@ class _Lead(Lead):
                 "threshold": terms.fitted,
             }
         )
-        record.write(COUNTS, counts.write_csv().encode())
+        record.write(COUNTS, to_csv(counts).encode())
         if "alerts" in found:  # not in the summary, which every site is sent
             alerts = pl.DataFrame(found["alerts"], ["site", "kind", "meter_days"], orient="row")
-            record.write(ALERTS, alerts.write_csv().encode())
+            record.write(ALERTS, to_csv(alerts).encode())
         metrics = {"meter_days": found["days"], "flagged": sum(found["flagged"])}
         metrics |= zip(KINDS, found["flagged"], strict=True)
         return self.conclude(record, sites, counts, metrics), terms.model_dump_json().encode()
@@ -94,7 +95,7 @@ class _Part(HomePart):
 
     def make_own(self, model: bytes, summary: dict[str, Any], folder: Path, own: Block) -> None:
         found = self.follower((), own.nodes[0]).findings(read_result(Terms, model), own)
-        self.keep(folder, summary, {FINDINGS: found.write_csv().encode()})
+        self.keep(folder, summary, {FINDINGS: to_csv(found).encode()})
 
 
 class _Simulation(HomesSimulation):
@@ -109,7 +110,7 @@ class _Simulation(HomesSimulation):
             terms = Terms.model_validate(record.checkpoint.notes["terms"])
             blocks = self.nodes.blocks(Query(COUNT), Block(range(len(self.meters.names))))
             found = pl.concat(self.nodes.findings(terms, Block(block)) for block in blocks)
-            record.write(SIMULATED_FINDINGS, found.write_csv().encode())
+            record.write(SIMULATED_FINDINGS, to_csv(found).encode())
 
 
 TASK = Task(_Lead, _Part, _Simulation, check, totals, report)

@@ -15,6 +15,7 @@ from covey.api.tables import hash_files
 from covey.core.errors import UserError, listing
 from covey.core.job import Job
 from covey.core.task import Follower, Watcher
+from covey.core.tracking import Tracked
 from covey.energy.calendar import agree_grid
 from covey.energy.homes import Homes
 from covey.energy.readings import Readings, find_meter_files, load_readings
@@ -44,7 +45,9 @@ class Simulated:
         if not job.table.meters:
             raise UserError('data.meters is missing. Add meters = "load.parquet" under [data].')
         files = find_meter_files(job.table, folder)
-        readings = load_readings(job.table, files, watcher.notice)
+        readings = load_readings(
+            job.table, Tracked(watcher, "reading the files", files), watcher.notice
+        )
         held = ~np.isnan(readings.kwh).all(1)
         if not held.all():
             empty = [readings.meters[row] for row in np.flatnonzero(~held)]

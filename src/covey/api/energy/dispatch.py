@@ -54,8 +54,8 @@ def totals(job: Job) -> list[str]:
         SPAN_WORDS,
         "Once, over every site: the load of the planned day, and the size of the devices that can "
         "move at each step. Where few homes have a device, this shows its size and its hours.",
-        "In each round, the change in the devices' power, in their wear, and in their distance "
-        "from what they would do alone. No load is in these sums, so a dropout shows none; it can "
+        "In each round, the change in the devices' power and in their wear. "
+        "No load is in these sums, so a dropout shows none; it can "
         "show how one pair's devices answer a price.",
     ]
 
@@ -76,7 +76,8 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
         what = "Off the target" if plan["goal"] == "track" else "Over the feeder's limit"
         yield (
             f"{what}: {found['shortfall_before_kwh']:,.1f} kWh before, "
-            f"{found['shortfall_kwh']:,.1f} kWh after, at most {found['shortfall_kw']:,.1f} kW"
+            f"{_small(found['shortfall_kwh'])} kWh after, at most {_small(found['shortfall_kw'])} "
+            "kW"
         )
     if not summary["kept_round"]:
         yield "No round did better than leaving the devices alone, so they are left alone."
@@ -180,6 +181,11 @@ class _Simulation(HomesSimulation):
 
 def _csv(table: pl.DataFrame) -> bytes:
     return to_csv(table.with_columns(pl.col("timestamp").dt.to_string(ISO))).encode()
+
+
+def _small(amount: float) -> str:
+    """An overload never reads as zero."""
+    return f"{amount:,.1f}" if amount >= 1 else f"{amount:.2g}"
 
 
 TASK = Task(_served, _Part, _Simulation, check, totals, report)

@@ -100,7 +100,7 @@ def _of_contributions(summary: Mapping[str, Any]) -> Iterator[str]:
             f"{len(found)} sites score above zero."
         )
     if settled.get("withheld"):
-        yield f"Withheld, since their group failed the check: {listing(settled['withheld'])}"
+        yield f"Withheld, for failing a check: {listing(settled['withheld'])}"
     if "own_contribution" in summary:
         yield f"This site's contribution scores {summary['own_contribution']:.3g}."
 
@@ -109,7 +109,7 @@ def _of_contributions(summary: Mapping[str, Any]) -> Iterator[str]:
 class _Lead(Lead):
     def __post_init__(self) -> None:
         file, columns = self.job.forecast.weather, self.job.forecast.weather_columns
-        self.weather = Weather.read(self.folder / file, columns) if file else None
+        self.weather = Weather.read(self.folder / file, columns, self.job.table) if file else None
 
     def hash_inputs(self) -> dict[str, str]:
         return {"weather": file_digest(self.weather.path)} if self.weather else {}

@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from covey.api.parts import SUMMARY
-from covey.api.run import Run
+from covey.api.run import SUMMARY, Run
 from covey.core.energy import ENERGY_TASKS
 from covey.core.errors import UserError
 from covey.learn.table_model import MODEL_FILE, describe

@@ -8,14 +8,16 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
-from covey.api.parts import FilePart
 from covey.api.run import Run
 from covey.api.sides import Served
 from covey.core.energy import ENERGY_TASKS
 from covey.core.job import Job, ModuleTask
 from covey.core.task import Watcher
+
+if TYPE_CHECKING:  # it would make every simulation import gRPC
+    from covey.api.parts import FilePart
 
 NAMES = get_args(ModuleTask)
 
@@ -29,7 +31,7 @@ class Task:
     """Where one of these takes a job and a folder, the job's paths are relative to that folder."""
 
     served: Callable[[Job, Path, Watcher], Served]  # the coordinator's side
-    part: type[FilePart[Any]]  # a deployed site's side
+    part: "type[FilePart[Any]]"  # a deployed site's side
     simulation: Callable[[Job, Path, Watcher], Simulates]  # both, in this process
     check: Callable[[Job, Path, Watcher], list[str]]  # what `covey check` prints
     totals: Callable[[Job], list[str]]  # what the coordinator learns, in plain words

@@ -14,6 +14,7 @@ from covey.api.tasks import Task
 from covey.core.errors import UserError, listing
 from covey.core.job import Job
 from covey.core.task import Block, Follower, Watcher
+from covey.core.tracking import Tracked
 from covey.data.sites import Site
 from covey.horizontal.private.lead import guarantee
 from covey.horizontal.statistics.description import Description
@@ -82,7 +83,8 @@ class _Part(FilePart[Site]):
 class _Simulation(Simulation):
     def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
         self._files = files_of(job, folder)
-        sites = self._sites = load_whole_sites(job, self._files, watcher.notice)
+        files = Tracked(watcher, "reading the files", self._files)
+        sites = self._sites = load_whole_sites(job, files, watcher.notice)
         nodes = DescribingNodes(job, len(sites), dict(enumerate(sites)), watcher.notice)
         super().__init__(_Lead(job, folder, watcher), [site.name for site in sites], nodes)
 

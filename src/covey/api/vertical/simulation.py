@@ -23,6 +23,7 @@ from covey.core.errors import UserError, listing, suggest
 from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.core.task import Watcher
+from covey.core.tracking import Tracked
 from covey.learn.table_model import TableModel
 from covey.vertical import joint, programs
 from covey.vertical.holding import Holding, load_holding
@@ -51,7 +52,7 @@ class VerticalJob:
             check_for_training(job, watcher)
         self._holdings = {
             party: load_holding(job, party, path, watcher.notice, only_ids)
-            for party, path in self._files.items()
+            for party, path in Tracked(watcher, "reading the files", self._files.items())
         }
         holder = self._find_holder(only_ids)
         hosts = hosts_of(job, holder)

@@ -10,6 +10,9 @@ from covey.cli.verbs.options import (
     Address,
     Bind,
     Board,
+    DayFirst,
+    Decimal,
+    Encoding,
     FederationFolder,
     JobFile,
     Live,
@@ -121,6 +124,9 @@ def join(
     lead: Annotated[Path | None, typer.Option(help="An edge's own federation.")] = None,
     listen: Annotated[str | None, typer.Option(help="The HOST:PORT that peers dial.")] = None,
     bind: Bind = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
 ) -> None:
     """Take part in a federation's job. Run again, it carries on."""
     from covey import api
@@ -147,6 +153,9 @@ def join(
             lead=lead,
             listen=listen,
             bind=bind,
+            decimal=decimal,
+            day_first=day_first,
+            encoding=encoding,
             watcher=terminal,
             on_finish=finished,
         )

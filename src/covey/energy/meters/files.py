@@ -13,8 +13,8 @@ from typing import IO
 
 from covey.core.errors import UserError
 from covey.core.sections import Data
-from covey.data.delimited import UTF16_MARKS
 from covey.data.files import DAMAGE
+from covey.data.lines import UTF16_MARKS
 from covey.data.sheet import MAX_BYTES, check_size
 from covey.data.text import Notice
 from covey.energy.meters import nem

@@ -13,9 +13,9 @@ import polars as pl
 
 from covey.core.errors import UserError
 from covey.data import numbers
-from covey.data.delimited import LEGACY, SEPARATORS, UTF16_MARKS
+from covey.data.delimited import SEPARATORS
 from covey.data.files import open_sheet
-from covey.data.lines import as_utf8
+from covey.data.lines import LEGACY, UTF16_MARKS, as_utf8
 from covey.data.rows import data_rows
 from covey.data.sheet import HEAD_ROWS, Sheet, check_shape
 from covey.data.table import PADDING

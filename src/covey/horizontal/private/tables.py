@@ -24,7 +24,7 @@ from covey.horizontal.averaging.personal import terms_of
 from covey.horizontal.private.clipped import require_floats
 from covey.horizontal.private.lead import PrivateTraining
 from covey.horizontal.private.nodes import private_nodes, trainable
-from covey.horizontal.private.rows import encode as encode
+from covey.horizontal.private.rows import encode
 from covey.horizontal.private.scores import score_once
 from covey.horizontal.private.scoring import Scored, Scoring
 from covey.horizontal.private.survey import NoisySurvey

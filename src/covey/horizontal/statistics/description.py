@@ -92,7 +92,7 @@ class Description(Section):
 def spelled(value: float, kind: Kind, digits: int = 15) -> str:
     if kind == "date" and (date.min - EPOCH).days <= value <= (date.max - EPOCH).days:
         return (EPOCH + timedelta(days=value)).isoformat()
-    return f"{float(f'{value:.{digits}g}'):.16g}"  # rounded, with no exponent unless it is vast
+    return f"{float(f'{value:.{digits}g}'):.15g}"  # rounded, with no exponent unless it is vast
 
 
 def span(cell: Cell, kind: Kind) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covey.aggregate.tally.follow import Item, answer, proof
+from covey.aggregate.tally.follow import Item, answers, proof
 from covey.core.errors import require
 from covey.core.task import Block, Query
 from covey.core.wire import Array, Arrays, checked
@@ -38,10 +38,8 @@ class Describing(Survey):
         paired = name in ("pairs", "products")
         require(not paired or len(keys) <= MOST_CORRELATED, "too many pairs were asked for")
         if name in TALLIES:
-            return [
-                answer(query, self._listed(query, site, asked), FEWEST_ROWS, key, node, self._nodes)
-                for node, site in zip(block.nodes, sites, strict=True)
-            ]
+            lists = [self._listed(query, site, asked) for site in sites]
+            return answers(query, lists, FEWEST_ROWS, key, block.nodes, self._nodes)
         require(
             name in (*PASSES, "products") and not query.round, "the query is not one of this task's"
         )

@@ -41,10 +41,8 @@ def load_whole_sites(job: Job, paths: Sequence[Path], notice: Notice) -> list[Si
 def load_whole_site(job: Job, name: str, path: Path, notice: Notice) -> Site:
     """A deployed site's file. Under noise a refusal would show, so no cell causes one."""
     data, person = job.table, [*filter(None, [job.privacy.person])]
-    ignored = (*data.ignore, *filter(None, [data.site_column]))
-    whole = data.model_copy(update={"site_column": None, "ignore": ignored})
     expected = [] if job.private else _declared(job)
-    table = read_declared(whole, path, notice, expected, person, job.private)
+    table = read_declared(sites.unsplit(data), path, notice, expected, person, job.private)
     for fault in sites.unknown_names(data, [table], "this site does not have"):
         notice(fault)
     try:
