@@ -29,9 +29,9 @@ class Site:
     units: Array | None = None  # each row's, under differential privacy
 
 
-def located(folder: Path, written: str) -> Path:
+def located(folder: Path, written: str | Path) -> Path:
     """A path in a job, which may have been written on Windows."""
-    if re.search(r"[\b\t\n\f\r]", written):
+    if re.search(r"[\b\t\n\f\r]", written := str(written)):
         raise UserError(f"TOML read a \\ in {written!r} as an escape. Put it in 'single quotes'.")
     path = folder / Path(written).expanduser()
     return path if path.exists() else folder / Path(written.replace("\\", "/")).expanduser()
