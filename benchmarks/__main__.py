@@ -1,4 +1,7 @@
-"""Usage: python -m benchmarks [NAME ...]. A missed target is printed, and is not an error."""
+"""Usage: python -m benchmarks [NAME ...], or python -m benchmarks width [--help].
+
+A missed target is printed, and is not an error.
+"""
 
 import sys
 
@@ -32,8 +35,10 @@ from benchmarks import (
     vertical,
     vertical_accuracy,
 )
+from benchmarks.width import sweep
 
 BENCHMARKS = {
+    "width": sweep.run,
     "meters": simulation.meters,
     "images": simulation.images,
     "small": small_models.run,
@@ -77,6 +82,9 @@ BENCHMARKS = {
 }
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["width"] and "".join(sys.argv[2:3]).startswith("-"):
+        sweep.run(sys.argv[2:])
+        sys.exit()
     for name in sys.argv[1:] or BENCHMARKS:
         if name not in BENCHMARKS:
             sys.exit(f"There is no benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
