@@ -31,12 +31,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def federate(folder, sites, hosts=("127.0.0.1",), port=None, collaborators=()):
+def federate(folder, sites, hosts=("127.0.0.1",), port=None, collaborators=(), edges=(), fed="fed"):
     """Makes `folder/fed`, and `folder/NAME.invite` for each member. Returns the port."""
     port = port or free_port()
-    with contextlib.closing(Federation.create(folder / "fed", hosts, port, None)) as federation:
-        for name in (*sites, *collaborators):
-            role = "site" if name in sites else "collaborator"
+    with contextlib.closing(Federation.create(folder / fed, hosts, port, None)) as federation:
+        for name in (*sites, *collaborators, *edges):
+            role = "site" if name in sites else "edge" if name in edges else "collaborator"
             invitation = federation.invite(name, role, timedelta(days=1), None)
             (folder / f"{name}.invite").write_text(invitation.model_dump_json())
     return port
@@ -158,10 +158,17 @@ class Hooked(covey.Watcher):
 class Consortium:
     """`covey.serve` and a `covey.join` for each site, on threads of this process."""
 
-    def __init__(self, folder, data, policy=None, collaborators=()):
-        """`data` is each site's table, `(x, y)` or client, by name. `policy` is every site's."""
+    def __init__(self, folder, data, policy=None, collaborators=(), edge=None):
+        """`data` is each site's table, `(x, y)` or client, by name. `policy` is every site's.
+
+        With the name of an `edge`, the sites are all under that, in `folder/EDGE-fed`.
+        """
         self.folder, self.data, self.fed = folder, dict(data), folder / "fed"
-        self.port = federate(folder, data, collaborators=collaborators)
+        if edge:
+            federate(folder, data, fed=f"{edge}-fed")
+            self.port = federate(folder, (), edges=[edge])
+        else:
+            self.port = federate(folder, data, collaborators=collaborators)
         self.collaborators = collaborators
         for name, held in data.items():
             if hasattr(held, "write_csv"):

@@ -12,10 +12,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from covey.aggregate.attempt import reason_in
 from covey.core.errors import ProtocolError, UserError, listing
 from covey.core.link import SMALL
+from covey.core.task import TRAIN
 from covey.core.wire import Message, decode, parsed
 from covey.runtime.deployment.federation import Party
+from covey.runtime.deployment.reception import REVOKED
 from covey.runtime.network.switchboard import Switchboard
 
 POLL_SECONDS = 0.2
@@ -145,7 +148,13 @@ class NetworkEdges:
     def ask(
         self, edges: Sequence[str], request: Message, most: int
     ) -> Iterator[tuple[str, Message]]:
-        return self._branches.ask(edges, request, self._seconds, most)
+        """Only training can do without an edge, so no other sum waits for one that is revoked."""
+        for edge, reply in self._branches.ask(edges, request, self._seconds, most):
+            if reason_in(reply) == REVOKED and request.header["name"] != TRAIN:
+                text = f"{REVOKED}, and a sum needs it. Start a new run in another folder."
+                yield edge, Message("stopped", {"text": text})
+            else:
+                yield edge, reply
 
     def pause(self, seconds: float) -> bool:
         time.sleep(seconds)

@@ -37,6 +37,7 @@ from covey.runtime.deployment.enlistment import (
 from covey.runtime.deployment.federation import Federation, Party
 from covey.runtime.deployment.home import STATE
 from covey.runtime.deployment.leading import networked_sum
+from covey.runtime.deployment.reception import Reception
 from covey.runtime.deployment.state import Log, Notes
 from covey.runtime.network.frames import RUN_BYTES
 from covey.runtime.network.switchboard import GRACE, Board, Switchboard
@@ -91,7 +92,8 @@ class Coordinator(Watcher):
             self._run = self._recall_run()
             allow_many_files()
             door = replace(self._federation.door(self._options.bind), certify=self._certify)
-            board = Switchboard(door, self._run, self._out, self._record.traffic, self._log)
+            traffic, parties = self._record.traffic, self._federation.parties
+            board = Reception(door, self._run, self._out, traffic, self._log, parties)
             self.board = stack.enter_context(closing(board))
             self._reach: Board = board
             self._log("listening", address=" ".join(door.addresses), run=self._run.hex())
@@ -218,6 +220,11 @@ class Coordinator(Watcher):
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if isinstance(error, StoppedError) and self.board.given_up:  # so it cannot be resumed
+            error.args = (
+                f"The run cannot go on without {listing(self.board.given_up)}, whose membership "
+                "was revoked. Start a new run in another folder.",
+            )
         with self._stack:
             # A finished run stays so, and a site that is owed the model keeps waiting for it.
             if error is not None and self._status["state"] != "finished":
