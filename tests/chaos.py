@@ -54,9 +54,9 @@ GRACE = 0.5  # seconds; shortened, like the other waits in `_set_waits`
 PATIENCE = 120  # seconds, after which a condition that has not come about is a failure
 
 _reaping = threading.Lock()  # starting a process polls the others, and a code can be read only once
-_forks = multiprocessing.get_context("forkserver")
+forks = multiprocessing.get_context("forkserver")
 _modules = [m.name for m in pkgutil.walk_packages(covey.__path__, "covey.") if "__" not in m.name]
-_forks.set_forkserver_preload([*_modules, *{"pytest"} & sys.modules.keys()])
+forks.set_forkserver_preload([*_modules, *{"pytest"} & sys.modules.keys()])
 
 
 class Point(NamedTuple):
@@ -82,9 +82,9 @@ class Party:
     def __init__(self, command, changed, point=None, patient=False):
         self.said, self.events = "", []
         self.held, self.code, self._changed = False, None, changed
-        self._pipe, theirs = _forks.Pipe()
+        self._pipe, theirs = forks.Pipe()
         arguments = (command, point, patient, theirs)
-        self._process = _forks.Process(target=_live, args=arguments, daemon=True)
+        self._process = forks.Process(target=_live, args=arguments, daemon=True)
         with _reaping:
             self._process.start()
         theirs.close()

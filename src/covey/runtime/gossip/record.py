@@ -44,12 +44,16 @@ class PeerRecord(Record):
     def begin(self, start: Arrays) -> None:
         """`start` is empty where the job itself says what training starts from."""
         if not self.path.exists():
-            write_atomically(self._folder / START, safetensors.numpy.save(start))
+            order = {"order": json.dumps(list(start))}  # the format sorts them, and sums must not
+            write_atomically(self._folder / START, safetensors.numpy.save(start, order))
             save_checkpoint(self.path, Checkpoint())
             self.rewind()
 
     def start(self) -> Arrays:
-        return safetensors.numpy.load_file(self._folder / START)
+        with safetensors.safe_open(self._folder / START, "numpy") as file:
+            order = (file.metadata() or {}).get("order")
+        arrays = safetensors.numpy.load_file(self._folder / START)
+        return {name: arrays[name] for name in json.loads(order)} if order else arrays
 
     def saved(self) -> bytes:
         return self.path.read_bytes()
