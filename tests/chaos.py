@@ -5,6 +5,7 @@ says, contributes, accepts and commits, and hold it at a chosen step while the p
 """
 
 import contextlib
+import gc
 import io
 import json
 import multiprocessing.connection
@@ -50,7 +51,7 @@ SUM = ("masked", "share", "mask", "confirm", "unmask")
 COMMIT = ("history", "checkpoint")
 STEPS = (*SETUP, *SUM, *COMMIT, "model", "end")
 ROUNDS = 3
-GRACE = 0.5  # seconds; shortened, like the other waits in `_set_waits`
+GRACE = 0.5  # seconds; shortened, like the other waits in `settle_in`
 PATIENCE = 120  # seconds, after which a condition that has not come about is a failure
 
 _reaping = threading.Lock()  # starting a process polls the others, and a code can be read only once
@@ -389,12 +390,10 @@ def _join_module(invitation, home, number):
 
 
 def _live(command, point, patient, pipe):
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    settle_in(patient)
     hooks = _Hooks(point, pipe)
     sys.stdout = sys.stderr = hooks  # a pipe, since a full disk must not silence it
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-    torch.set_num_threads(1)
-    _set_waits(patient)
     hooks.install()
     try:
         command[0](*command[1:])
@@ -409,7 +408,11 @@ def _die_with_parent():
     os._exit(1)
 
 
-def _set_waits(patient):
+def settle_in(patient):
+    """What every child of the fork server does first."""
+    gc.freeze()  # a collection would touch, and so copy, every page that it inherited
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    torch.set_num_threads(1)
     switchboard.GRACE, dialer.LONGEST_PAUSE = GRACE, GRACE / 2
     attendance.RECEIPT_SECONDS = enlistment.RECHECK_SECONDS = GRACE
     coordinator.DELIVERY_SECONDS = coordinator.RETURN_SECONDS = PATIENCE if patient else 2 * GRACE

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,10 @@ import pytest
 from hypothesis import settings
 
 import covey
+
+# Tests share the cores, so an idle thread of PyTorch or BLAS must not spin on one.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -16,6 +21,11 @@ def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         compileall.compile_dir(covey.__path__[0], quiet=2)
         compileall.compile_dir(Path(__file__).parent, maxlevels=0, quiet=2)
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@
 import os
 from unittest import mock
 
+from chaos import settle_in
+
 import covey
 
 
@@ -20,6 +22,7 @@ def variables(rank, port):
 
 def simulate_as_rank(rank, port, runs):
     """Blocks are of one node, or the first process would do all of so small a job."""
+    settle_in(patient=False)
     os.environ.update(variables(rank, port))
     for size in (
         "energy.homes.BLOCK_VALUES",

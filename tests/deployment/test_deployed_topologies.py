@@ -1,42 +1,14 @@
 """Each topology as real processes on loopback, with one of them killed and restarted."""
 
-import contextlib
 import json
-import os
-import subprocess
-import sys
-from datetime import timedelta
 
 import pytest
 import safetensors.numpy
-from federating import PATIENCE, free_port, until
+from chaos import forks
+from federating import PATIENCE, federate, free_port, until
+from gated import take_part
 
 import covey
-from covey.runtime.deployment.federation import Federation
-
-# A client needs no PyTorch, so that many processes start quickly. It pauses while told to.
-PROGRAM = """
-import json, pathlib, sys, time
-import numpy as np
-import covey
-
-class Client:
-    def get_parameters(self, config):
-        return [np.zeros(3)]
-
-    def fit(self, parameters, config):
-        while config["round"] >= json.loads(pathlib.Path("gate").read_text()).get(name, 1e9):
-            pathlib.Path(f"{name}.at-gate").touch()
-            time.sleep(0.02)
-        return [(parameters[0] + int(name[1:])) / 2], 1, {}
-
-verb, name, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-if verb == "serve":
-    covey.serve("root", covey.Job(**options), out="run", start=[np.zeros(3)])
-else:
-    data = None if "lead" in options else Client()
-    covey.join(f"{name}.invite", home=name, data=data, yes=True, **options)
-"""
 
 
 class Processes:
@@ -49,28 +21,21 @@ class Processes:
         (self.folder / "draft").replace(self.folder / "gate")
 
     def federate(self, name, sites=(), edges=()):
-        made = Federation.create(self.folder / name, ["127.0.0.1"], free_port(), None)
-        with contextlib.closing(made) as federation:
-            for member in (*sites, *edges):
-                role = "edge" if member in edges else "site"
-                invitation = federation.invite(member, role, timedelta(days=1), None)
-                (self.folder / f"{member}.invite").write_text(invitation.model_dump_json())
+        federate(self.folder, sites, edges=edges, fed=name)
 
-    def start(self, name, verb="join", **options):
-        self._commands.setdefault(
-            name, [sys.executable, "-c", PROGRAM, verb, name, json.dumps(options)]
-        )
-        with (self.folder / f"{name}.log").open("ab") as log:
-            self.running[name] = subprocess.Popen(
-                self._commands[name],
-                cwd=self.folder,
-                stderr=log,
-                env=os.environ | {"POLARS_MAX_THREADS": "1"},
-            )
+    def start(self, name, verb="join", alone=False, **options):
+        command = self._commands.setdefault(name, (self.folder, verb, name, options))
+        self.running[name] = forks.Process(target=take_part, args=(*command, alone), daemon=True)
+        self.running[name].start()
 
     def kill(self, name):
         self.running[name].kill()
-        self.running.pop(name).wait()
+        self.code(name)
+
+    def code(self, name):
+        self.running[name].join(PATIENCE)
+        assert self.running[name].exitcode is not None, f"{name} is still running"
+        return self.running.pop(name).exitcode
 
     def at_gate(self, *names):
         until(lambda: all((self.folder / f"{name}.at-gate").exists() for name in names))
@@ -79,8 +44,8 @@ class Processes:
 
     def finish(self):
         self.gate(10**6)
-        for name, process in self.running.items():
-            assert process.wait(PATIENCE) == 0, (self.folder / f"{name}.log").read_text()
+        for name in list(self.running):
+            assert self.code(name) == 0, (self.folder / f"{name}.log").read_text()
         assert not any("not cosign" in log.read_text() for log in self.folder.glob("*.log"))
         ledgers, receipts = (list(self.folder.rglob(n)) for n in ("ledger.jsonl", "receipt.json"))
         assert ledgers
@@ -171,7 +136,7 @@ def gossiping(processes, names, **job):
     processes.start("coordinator", "serve", **job)
     for name in names:
         processes.start(name, listen=f"127.0.0.1:{free_port()}")
-    assert processes.running.pop("coordinator").wait(PATIENCE) == 0
+    assert processes.code("coordinator") == 0
 
 
 def test_gossip_survives_the_loss_of_its_leader_with_no_coordinator(processes):
@@ -216,8 +181,8 @@ def test_peers_keep_the_deadline_of_the_job_and_can_give_a_run_up(processes):
     processes.at_gate(*names)
     for name in names:
         processes.kill(name)
-    processes.start("s0")
-    assert processes.running.pop("s0").wait(PATIENCE) != 0  # long before the default of 600 s
+    processes.start("s0", alone=True)
+    assert processes.code("s0") != 0  # long before the default of 600 s
     (checkpoint,) = (processes.folder / "s0").glob("runs/*/checkpoint.safetensors")
     checkpoint.unlink()
     processes.start("s0")

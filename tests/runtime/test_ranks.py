@@ -6,7 +6,9 @@ import sys
 
 import safetensors.torch
 import torch
+from chaos import forks
 from federating import PATIENCE, free_port, until
+from ranking import simulate_as_rank, variables
 from support import hospitals
 
 import covey
@@ -29,19 +31,13 @@ dropout = 0.1
 
 
 def ranks(folder):
-    """As `torchrun` starts them."""
-    usual = {"TORCHELASTIC_RUN_ID": "test", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    usual |= {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
+    port = free_port()
     command = [sys.executable, "-m", "covey", "simulate", "job.toml", "--out", "spread"]
     return [
         subprocess.Popen(
-            command, cwd=folder, env=os.environ | usual | {"RANK": rank}, stdout=subprocess.PIPE
+            command, cwd=folder, env=os.environ | variables(rank, port), stdout=subprocess.PIPE
         )
-        for rank in "01"
+        for rank in range(2)
     ]
 
 
@@ -49,11 +45,14 @@ def test_two_ranks_that_are_killed_resume_to_the_model_of_one_process(tmp_path):
     for name, table in hospitals(24, rows=20).items():
         table[:50].write_csv(tmp_path / f"{name}.csv")
     (tmp_path / "job.toml").write_text(JOB)
-    killed = ranks(tmp_path)
+    port, runs = free_port(), [(tmp_path / "job.toml", None, tmp_path / "spread")]
+    killed = [forks.Process(target=simulate_as_rank, args=(rank, port, runs)) for rank in range(2)]
+    for process in killed:
+        process.start()
     until((tmp_path / "spread" / "checkpoint.safetensors").exists)
     for process in killed:
         process.kill()
-        process.communicate()
+        process.join()
     assert not (tmp_path / "spread" / "summary.json").exists()
     resumed = ranks(tmp_path)
     first, second = (process.communicate(timeout=PATIENCE)[0] for process in resumed)
