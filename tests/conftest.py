@@ -39,3 +39,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"the reference data is not at {folder}; set COVEY_DATA")
     return folder
+
+
+@pytest.fixture
+def brief_grace(monkeypatch):
+    """For tests in which a member that has left is not coming back."""
+    monkeypatch.setattr("covey.runtime.network.switchboard.GRACE", 0.1)

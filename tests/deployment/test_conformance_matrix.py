@@ -196,6 +196,7 @@ def test_two_ranks_give_each_task_the_files_of_one_process(case_of):
 
 
 @pytest.mark.parametrize(("task", "link"), cells(True, *TOPOLOGIES))
+@pytest.mark.usefixtures("brief_grace")
 def test_a_deployed_task_ends_as_the_simulated_one(case_of, task, link, tmp_path):
     case, edge = case_of(task), "north" if link == "Tree" else None
     job, sites = case.job(link), copy.deepcopy(case.sites)

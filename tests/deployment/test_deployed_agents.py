@@ -44,6 +44,7 @@ def test_with_a_collaborator_and_noise(tmp_path):
     np.testing.assert_equal(joined["0"].model.weights, run.model.weights)
 
 
+@pytest.mark.usefixtures("brief_grace")
 def test_a_sites_faulty_option_stays_with_it(tmp_path):
     consortium = poles(tmp_path)
     (tmp_path / "2.toml").write_text("secret_recipe = 1\n")

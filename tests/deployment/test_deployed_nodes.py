@@ -84,6 +84,7 @@ def pretrained(seed):
     return nn.Sequential(base, nn.Linear(1000, 3))
 
 
+@pytest.mark.usefixtures("brief_grace")
 def test_a_large_frozen_base_is_checked_and_never_sent(tmp_path):
     nodes = {str(n): node for n, node in enumerate(tensor_nodes([20] * 3))}
     job = covey.Job(model=pretrained(0), training={"rounds": 2, "lr": 0.01})

@@ -40,6 +40,7 @@ def refusal(consortium, job, out):
     return str(error)
 
 
+@pytest.mark.usefixtures("brief_grace")
 def test_a_budget_lasts_across_jobs_and_a_damaged_one_blocks(tmp_path):
     consortium = Consortium(tmp_path, hospitals(3, 1500), "format = 1\nbudget = 10.0\n")
     home, charged = consortium.home("h0"), []

@@ -10,12 +10,10 @@ from support import hospitals, table_job
 import covey
 from covey.runtime.deployment import coordinator
 from covey.runtime.deployment.federation import Federation
-from covey.runtime.network import switchboard
 
 
 @pytest.fixture(autouse=True)
-def prompt(monkeypatch):
-    monkeypatch.setattr(switchboard, "GRACE", 0.1)
+def prompt(monkeypatch, brief_grace):
     monkeypatch.setattr(coordinator, "UPKEEP_SECONDS", 0.05)
 
 
