@@ -159,13 +159,18 @@ def test_gossip_survives_the_loss_of_its_leader_with_no_coordinator(processes):
     assert processes.model("s2") == pytest.approx(2.5, abs=1e-3)
 
 
-def test_peers_that_mix_end_alike(processes):
-    processes.gate(4)
+def ring_of_four(processes, rounds):
     for name in (names := sites(4)):
         (processes.folder / name).mkdir()
         (processes.folder / name / "policy.toml").write_text('aggregations = ["plain"]')
-    training = {"topology": "gossip", "graph": "ring", "rounds": 25}
+    training = {"topology": "gossip", "graph": "ring", "rounds": rounds}
     gossiping(processes, names, training=training, privacy={"aggregation": "plain"})
+    return names
+
+
+def test_peers_that_mix_end_alike(processes):
+    processes.gate(4)
+    names = ring_of_four(processes, rounds=25)
     processes.at_gate(*names)
     processes.kill("s1")
     processes.start("s1")
@@ -173,6 +178,15 @@ def test_peers_that_mix_end_alike(processes):
     processes.finish()
     assert len({processes.model(name) for name in names}) == 1
     assert processes.model("s1") == pytest.approx(1.5, abs=1e-3)
+
+
+def test_a_peer_that_mixes_waits_only_for_its_neighbours(processes):
+    processes.gate(2, ["s0"])
+    ring_of_four(processes, rounds=4)
+    processes.at_gate("s0")
+    logs = processes.folder.glob
+    until(lambda: any('"round": 2' in log.read_text() for log in logs("s*/runs/*/metrics.jsonl")))
+    processes.finish()
 
 
 def test_peers_keep_the_deadline_of_the_job_and_can_give_a_run_up(processes):

@@ -274,6 +274,12 @@ class _Mixing(MixingSum):
     peer: int
     exchange: Callable[[int, Arrays], list[Arrays]]
 
+    def share_key(self) -> None:
+        """It would serve no sum, and wait for each peer that is training its next round."""
+        if "peer" in self.preamble:
+            raise StoppedError("Peers that mix share no sums.")
+        super().share_key()
+
     def conduct(self, step: Step, state: Checkpoint) -> Line:
         line = self.alone(self.peer, step, state)
         models = self.exchange(state.round, state.arrays.get("weights", state.arrays["kept"]))
