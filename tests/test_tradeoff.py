@@ -58,7 +58,7 @@ def test_the_command_prices_each_point_and_gives_lines_that_make_it(tmp_path):
         for part in page.split("<svg")[1:]
     ]
     ran = sum(not point["refused"] for point in points)
-    assert [len(chart.findall("circle")) for chart in charts] == [1, ran, ran]
+    assert [len(chart.findall(".//{*}circle")) for chart in charts] == [1, ran, ran]
     chosen = CliRunner().invoke(app, [*command, "--choose", "2"])
     assert tomllib.loads(chosen.stdout) == {"privacy": {"epsilon": 8.0}}
 

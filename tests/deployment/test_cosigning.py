@@ -74,7 +74,7 @@ def test_sites_in_their_own_processes_cosign_across_a_restart(tmp_path):
     found = covey.verify(tmp_path / "run", receipts)
     assert found.cosigners == found.receipts == found.roster == ("h0", "h1", "h2")
     assert len(list(Book.read(tmp_path / "run").each(Cosigned))) >= 4
-    assert not covey.verify(first, others).unrelated
+    assert covey.verify(first, others).receipts == found.roster
 
 
 def test_a_site_proves_its_payout_from_the_head_that_it_signed(tmp_path):
@@ -82,7 +82,7 @@ def test_a_site_proves_its_payout_from_the_head_that_it_signed(tmp_path):
     table = covey.settle(tmp_path / "run", "250.00")
     covey.receipt(tmp_path / "run", "h1", tmp_path / "h1.json")
     found = covey.verify(tmp_path / "h1.json", [own])
-    assert (found.payouts, found.unrelated) == ({"h1": table["payout"][1]}, ())
+    assert found.payouts == {"h1": table["payout"][1]}
     assert found.payouts["h1"] > Decimal(0)
     assert covey.verify(own.parent).scores == {"h1": table["score"][1]}
     assert "h2" not in own.read_text()

@@ -17,11 +17,11 @@ def prompt(monkeypatch, brief_grace):
     monkeypatch.setattr(coordinator, "UPKEEP_SECONDS", 0.05)
 
 
-def revoking(consortium, name, joins):
+def revoking(consortium, name, joins, fed="fed"):
     """A watcher that revokes the member after round 1, and waits until it has been told."""
 
     def revoke():
-        with closing(Federation(consortium.fed)) as federation:
+        with closing(Federation(consortium.folder / fed)) as federation:
             federation.revoke(name)
         assert "was revoked" in str(joins.pop(name).exception(PATIENCE))
 
@@ -68,3 +68,13 @@ def test_a_tree_stops_for_a_revoked_edge(tmp_path):
     error = consortium.serve(job, watcher=revoking(consortium, "north", joins)).exception(PATIENCE)
     assert isinstance(error, covey.StoppedError)
     assert re.search("'north'.* was revoked.*Start a new run", str(error))
+
+
+def test_an_edge_stops_for_a_site_that_it_has_revoked(tmp_path):
+    consortium = Consortium(tmp_path, tables := hospitals(3), edge="north")
+    joins = {name: consortium.join(name) for name in tables}
+    joins["north"] = consortium.join("north", lead=tmp_path / "north-fed")
+    job = table_job(tmp_path, tables, training={"topology": "tree"})
+    served = consortium.serve(job, watcher=revoking(consortium, "h1", joins, "north-fed"))
+    for party in (served, joins["north"], joins["h0"], joins["h2"]):
+        assert "'h1': it was revoked" in str(party.exception(PATIENCE))

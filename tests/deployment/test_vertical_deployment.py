@@ -297,3 +297,17 @@ def test_serving_names_what_the_federation_lacks(tmp_path):
     ]:
         with pytest.raises(UserError, match=words):
             venture.serve(job.model_copy(update=change), **options).result(PATIENCE)
+
+
+def test_a_host_says_how_its_file_is_saved(tmp_path):
+    venture = Venture(tmp_path, **TREES)
+    file = venture.files["shop"]
+    table = pl.read_csv(file).select("customer", сумма=pl.int_range(pl.len()) * 7 % 900 + 1000)
+    table.write_csv(file)
+    simulated = venture.simulate()
+    grouped = pl.col("сумма").cast(pl.String).str.replace("^1", "1.")
+    file.write_bytes(table.with_columns(grouped).write_csv(separator=";").encode("cp1251"))
+    saved = {"decimal": ",", "encoding": "cp1251"}
+    futures = {"bank": venture.serve(venture.job), "shop": venture.join("shop", **saved)}
+    assert results(futures)["bank"].metrics == pytest.approx(simulated.metrics)
+    assert len(venture.predict(**saved)["bank"])

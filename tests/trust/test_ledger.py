@@ -118,7 +118,8 @@ def test_two_receipts_show_a_fork(run, tmp_path):
             covey.verify(first, [tmp_path / "cheat"])
     covey.settle(run, 9)
     covey.receipt(run, "cheat", tmp_path / "cheat")
-    assert covey.verify(tmp_path / "a", [tmp_path / "cheat"]).unrelated == (("a", "cheat"),)
+    with pytest.raises(covey.UserError, match="cannot be compared"):
+        covey.verify(tmp_path / "a", [tmp_path / "cheat"])
 
 
 def test_listing_a_head_does_not_relate_a_fork_to_it(run, tmp_path):
@@ -129,11 +130,13 @@ def test_listing_a_head_does_not_relate_a_fork_to_it(run, tmp_path):
     covey.receipt(fork, "a", proof)
     held = Receipt.read(own).head
     Receipt.read(proof).model_copy(update={"earlier": [held]}).write(proof)
-    assert covey.verify(proof, [own]).unrelated == (("a", "a"),)
+    with pytest.raises(covey.UserError, match="cannot be compared"):
+        covey.verify(proof, [own])
     book = Book.read(fork)
     honest = Receipt.issue(book, "a", book.entries[-1], book.head(3), [])
     honest.model_copy(update={"earlier": [held, *honest.earlier]}).write(proof)
-    assert covey.verify(own, [proof]).unrelated == (("a", "a"),)
+    with pytest.raises(covey.UserError, match="cannot be compared"):
+        covey.verify(own, [proof])
 
 
 @pytest.mark.parametrize(

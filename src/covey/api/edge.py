@@ -21,10 +21,11 @@ from covey.runtime.deployment.enlistment import Ending, Hex, Roster
 from covey.runtime.deployment.federation import Federation
 from covey.runtime.deployment.home import Home
 from covey.runtime.deployment.leading import networked_sum
+from covey.runtime.deployment.reception import Reception
 from covey.runtime.deployment.state import Log, Notes
 from covey.runtime.network.dialer import FAREWELL_SECONDS, Dialer
 from covey.runtime.network.frames import RUN_BYTES
-from covey.runtime.network.switchboard import GRACE, Switchboard
+from covey.runtime.network.switchboard import GRACE
 from covey.runtime.run_folder import COORDINATOR
 
 
@@ -47,7 +48,7 @@ class Edge:
             stack.enter_context(holding(federation))
             log, door = stack.enter_context(closing(Log(federation))), members.door(bind)
             allow_many_files()
-            board = Switchboard(door, bytes(RUN_BYTES), home.folder, Traffic(), log)
+            board = Reception(door, bytes(RUN_BYTES), home.folder, Traffic(), log, members.parties)
             self._board = stack.enter_context(closing(board))
             stack.enter_context(rechecking(board, members, lambda: None))
             self._branches = Branches(board, members.parties)

@@ -368,7 +368,10 @@ def _ending(error: BaseException, holds_data: bool) -> Ending:
     if holds_data and isinstance(error, UserError):  # its text may quote that data
         return Ending(state="failed", reason=f"The label holder stopped: {error.public}.")
     if isinstance(error, KeyboardInterrupt):
-        return Ending(state="cancelled", reason="The coordinator's operator cancelled it.")
+        return Ending(
+            state="cancelled",
+            reason="The coordinator's operator cancelled it. Join again to resume.",
+        )
     if isinstance(error, StoppedError | UserError):
         state = "stopped" if isinstance(error, StoppedError) else "failed"
         return Ending.model_validate({"state": state, "reason": str(error)[:2000]})
