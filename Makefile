@@ -24,4 +24,5 @@ bench: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,energy,onnx,pretrained,reinforce,tensorboard]"
+	$(BIN)/python -m compileall -q src
 	touch $@

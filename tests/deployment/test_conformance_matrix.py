@@ -178,6 +178,13 @@ def test_torchrun_is_refused_before_a_rank_waits_for_another(case_of, task, link
         covey.simulate(case_of(task).job())
 
 
+def test_under_torchrun_a_verb_that_shares_no_work_runs_alone(case_of, monkeypatch):
+    expected = covey.describe(job := case_of("describe").job())
+    for name, value in {"TORCHELASTIC_RUN_ID": "test", "WORLD_SIZE": "2", "RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert covey.describe(job) == expected
+
+
 def test_two_ranks_give_each_task_the_files_of_one_process(case_of):
     cases, port = [case_of(task) for task, _ in cells(True, "torchrun")], free_port()
     runs = [(case.job(), case.nodes(), case.folder / "ranks") for case in cases]
@@ -212,3 +219,4 @@ def test_a_deployed_task_ends_as_the_simulated_one(case_of, task, link, tmp_path
         *_, last = (party.result(PATIENCE) for party in (served, *others, *joins))
     run = last.folder if link == "Gossip" else tmp_path / "run"
     assert_alike(run, case.simulated, 1e-3)  # three sites fill every buffer, so none is stale
+    assert "This was a deployed run" in (run / "report.html").read_text("utf-8")

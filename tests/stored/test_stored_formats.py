@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import covey
 from covey.cli import app
+from covey.runtime.run_folder import open_run
 
 pytestmark = pytest.mark.usefixtures("stored")
 
@@ -66,3 +67,10 @@ def test_a_site_keeps_its_identity_its_spent_budget_and_its_receipt():
     assert (spent["epsilon"], spent["delta"]) == (8, 1e-6)
     (receipt,) = Path("home-a").glob("runs/*/receipt.json")
     command("verify", "private", "--receipt", str(receipt))
+
+
+def test_a_finished_run_sends_late_sites_the_model_that_its_ledger_names():
+    identity = json.loads(Path("private", "job.json").read_bytes())
+    with open_run(Path("private"), identity) as record:
+        sent = record.as_recorded(b"as this release would save it")
+    assert sent == next(Path("home-a").glob("runs/*/model.safetensors")).read_bytes()

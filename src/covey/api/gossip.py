@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from covey.aggregate.plan import Plan
 from covey.api.nodes import NodeTask
+from covey.api.page import write_peer_page
 from covey.api.sides import Served
 from covey.api.tasks import task_named
 from covey.core.errors import require
@@ -77,6 +79,7 @@ class Gossip:
         record.checkpoint.notes["full_protocol"] = True
         finished, model = served.finish(record, len(cards))
         self.attendant.keep(run, model, finished.summary)
+        write_peer_page(Plan(manifest), record, finished.summary, folder)
         write_own_ledger(folder, run, manifest, OFFER, MODEL_FILE)
         self.attendant.close()
         self.attendant.show(state="finished", run=run.hex())

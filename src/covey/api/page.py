@@ -2,17 +2,20 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from covey.aggregate.plan import Manifest, Plan, needs_collaborator
 from covey.aggregate.topologies.tree import even_tree
+from covey.core.checkpoint import Checkpoint
 from covey.core.errors import DivergedError, StoppedError
+from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.data.schema import Schema
 from covey.report.course import Course, State
-from covey.runtime.run_folder import RunFolder
+from covey.runtime.run_folder import Record, RunFolder
 from covey.runtime.simulator import COLLABORATOR
-from covey.trust.ledger.book import SUMMARY
+from covey.trust.ledger.book import HISTORY, SUMMARY
 
 PAGE = "report.html"
 
@@ -50,8 +53,20 @@ def course_of(job: Job, folder: RunFolder) -> Course:
         seen.get("phases", {}),
         seen.get("dropouts", {}),
     )
-    if not summary:
-        return course
+    return _finished(course, summary, state) if summary else course
+
+
+def write_peer_page(plan: Plan, record: Record, summary: dict[str, Any], folder: Path) -> None:
+    """In gossip no one leads throughout, so no one knows each phase's cost or every dropout."""
+    from covey.report.run_page import run_page
+
+    history = list(map(json.loads, (folder / HISTORY).read_bytes().splitlines()))
+    course = Course(plan.manifest.job, folder, "finished", True, history, *_of_plan(plan), {}, {})
+    page = run_page(_finished(course, summary, record.checkpoint))
+    write_atomically(folder / PAGE, page.encode())
+
+
+def _finished(course: Course, summary: dict[str, Any], state: Checkpoint) -> Course:
     return replace(
         course,
         state="finished",
@@ -66,13 +81,16 @@ Known = tuple[int, dict[str, list[str]]]  # the number of sites, and who learns 
 
 
 def _of_sums(job: Job, folder: RunFolder, summary: dict[str, Any]) -> Known:
+    if plan := folder.logbook and folder.logbook.plan:
+        return _of_plan(plan)
+    return _of_plan(_plan_like(job, summary["sites"])) if summary else (0, {})
+
+
+def _of_plan(plan: Plan) -> Known:
     from covey.api.tasks import task_named  # tasks import this module
     from covey.report.disclosure import who_learns_what
 
-    if not (plan := folder.logbook and folder.logbook.plan):
-        if not summary:
-            return 0, {}
-        plan = _plan_like(job, summary["sites"])
+    job = plan.manifest.job
     task = task_named(job.task)
     return len(plan.manifest.names), who_learns_what(plan, task.totals(job) if task else None)
 

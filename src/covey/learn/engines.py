@@ -24,6 +24,7 @@ from covey.learn.vmapped import on_trial, vmapped_step
 # Values that one node's step touches (weights and activations). Above this, a step is real work
 # and not overhead, and stacking only spills the cache.
 VMAP_VALUES = 300_000
+VMAP_OVERHEAD = 2.5  # a step under vmap costs at least so many of the loop's
 TRIAL_ROWS = (5, 3)  # of two nodes, so that one is padded
 
 Make = Callable[[nn.Module, Loss], Engine]  # on the module's device
@@ -33,7 +34,7 @@ Make = Callable[[nn.Module, Loss], Engine]  # on the module's device
 class Choice:
     name: str
     make: Make
-    make_alone: Make  # for a block of one, where vmap is all overhead
+    make_for_few: Make  # for a block whose steps are too few at a time for vmap to pay
     step_values: int
     trial_rows: Sequence[Pair]
     serial: bool = False
@@ -41,7 +42,7 @@ class Choice:
     @torch.enable_grad()
     def rehearse(self, module: nn.Module, loss: Loss) -> None:
         """Raises, if the engines cannot run where this copy of the module is."""
-        for make in dict.fromkeys([self.make, self.make_alone]):
+        for make in dict.fromkeys([self.make, self.make_for_few]):
             _step(make(module, loss), module, self.trial_rows)
 
 

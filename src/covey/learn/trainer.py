@@ -12,7 +12,7 @@ from covey.core.task import Block
 from covey.core.wire import Array, Arrays
 from covey.learn.descent import Rule
 from covey.learn.devices import CPU, ON_CPU, Wanted, device_of, placed, turn_on, workspace
-from covey.learn.engines import VMAP_VALUES, Make, choose_engine
+from covey.learn.engines import VMAP_OVERHEAD, VMAP_VALUES, Make, choose_engine
 from covey.learn.evasion import Threat, can_move
 from covey.learn.learner import Learned, Lesson
 from covey.learn.local import Engine, Loss, Node, Work, keep_freed_memory, node_generator, threads
@@ -100,7 +100,7 @@ class Trainer:
         )
         work = Work(lesson.epochs, training.batch, lesson.lr, self._batch_norm, block.check, rule)
         with threads(self._spare_cores(), self._cores), torch.enable_grad():
-            updates, losses = self._engine(count).train(filled(start), nodes, work)
+            updates, losses = self._engine(nodes).train(filled(start), nodes, work)
         return Learned(
             {n: _padded(t, count) for n, t in updates.items()}, rows, _padded(losses, count)
         )
@@ -109,8 +109,10 @@ class Trainer:
         rows, rng = self._data[node], node_generator(self._training.seed, round, node)
         return Node(*self._sample, rng, rows) if isinstance(rows, Stream) else Node(*rows, rng)
 
-    def _engine(self, nodes: int) -> Engine:
-        make = self.choice.make if nodes > 1 else self.choice.make_alone
+    def _engine(self, nodes: Sequence[Node]) -> Engine:
+        steps = [-(-node.size // self._training.batch) for node in nodes]
+        few = sum(steps) < VMAP_OVERHEAD * max(steps)
+        make = self.choice.make_for_few if few else self.choice.make
         made: dict[Make, Engine] = vars(self._engines).setdefault("made", {})
         if make not in made:
             made[make] = make(self._module, self._loss)

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,17 +36,16 @@ def for_vmap(module: nn.Module) -> nn.Module:
 def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Bind:
     module = for_vmap(twin(module).train())  # functional_call swaps its tensors, so it is private
     trainable = [name for name, p in module.named_parameters() if p.requires_grad]
+    call = partial(torch.func.functional_call, module, tie_weights=_has_ties(module))
 
     def step(weights: Tensors, descent: Descent, batch: Batch) -> Tensor:
-        def forward(own: Tensors, x: Tensor, place: Tensor) -> Tensor:
-            if not stand_ins:
-                return torch.func.functional_call(module, own, (x,))  # type: ignore[no-any-return]
-            with StandIns(batch.rngs, place, batch.lengths, len(x)):
-                return torch.func.functional_call(module, own, (x,))  # type: ignore[no-any-return]
+        def forward(x: Tensor, place: Tensor, *own: Tensor) -> Any:
+            with StandIns(batch.rngs, place, batch.lengths, len(x)) if stand_ins else nullcontext():
+                return call(dict(zip(weights, own, strict=True)), (x,))
 
         leaves = {name: weights[name].detach().requires_grad_() for name in trainable}
         places = torch.arange(len(batch.x), device=batch.x.device)
-        outputs = torch.vmap(forward)(weights | leaves, batch.x, places)
+        outputs = torch.vmap(forward)(batch.x, places, *(weights | leaves).values())
         losses, upstream = stacked_loss(loss, outputs.detach().contiguous(), batch.y, batch.lengths)
         # The product has the loss's gradient. Passing `upstream` to autograd would import SymPy.
         gradients = torch.autograd.grad(
@@ -57,3 +57,10 @@ def vmapped_step(module: nn.Module, loss: Loss, stand_ins: bool) -> Bind:
         return losses
 
     return lambda weights, descent: partial(step, weights, descent)
+
+
+def _has_ties(module: nn.Module) -> bool:
+    """Asked once, or `functional_call` would search for them at every step."""
+    named = (module.named_parameters, module.named_buffers)
+    tensors = [tensor for each in named for _, tensor in each(remove_duplicate=False)]
+    return len(set(map(id, tensors))) < len(tensors)

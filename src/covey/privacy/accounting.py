@@ -22,6 +22,7 @@ class Releases(NamedTuple):
     rate: float = 1.0
 
 
+@lru_cache(maxsize=64)
 def gaussian_multiplier(epsilon: float, delta: float) -> float:
     """For a single release."""
     import dp_accounting  # it takes most of a second

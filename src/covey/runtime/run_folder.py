@@ -78,6 +78,10 @@ class Record:
     def conclude(self, sent: bytes | None = None) -> None:
         """Ends the ledger, once all results are written. `sent` is the model that sites get."""
 
+    def as_recorded(self, model: bytes | None) -> bytes | None:
+        """What sites are sent. They take only the bytes that the ledger names."""
+        return model
+
     def rewind(self) -> None:
         """Forgets all since the last commit."""
         self.checkpoint = Checkpoint()
@@ -134,6 +138,12 @@ class RunFolder(Record):
         if not self.vouches_for(name):
             (self.path / name).parent.mkdir(exist_ok=True)
             write_atomically(self.path / name, data)
+
+    def as_recorded(self, model: bytes | None) -> bytes | None:
+        end = self._scribe.end
+        if end and self.vouches_for(MODELS) and end.sent == end.files[MODELS]:
+            return (self.path / MODELS).read_bytes()  # a later release may save it differently
+        return model
 
     def vouches_for(self, name: str) -> bool:
         end = self._scribe.end

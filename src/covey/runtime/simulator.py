@@ -84,7 +84,7 @@ def _workers(
     job: Job, follower: Follower, states: NodeStates, full_protocol: bool, stack: ExitStack
 ) -> tuple[Workers, Adder]:
     """Under `torchrun`, every process but the first does all of its work in here."""
-    if world.size() == 1:
+    if not world.sharing.get():
         workers = stack.enter_context(closing(Workers(follower, job.simulation.workers, states)))
         return workers, Adding(workers)
     if (

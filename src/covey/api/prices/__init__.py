@@ -22,7 +22,7 @@ from covey.horizontal.table_nodes import prepare
 from covey.learn import metrics
 from covey.report.prices import Price
 
-TIMED_SECONDS, TIMED_ROUNDS = 3.0, 3  # of the full protocol, after which the rest is estimated
+TIMED_SECONDS, TIMED_ROUNDS = 1.0, 3  # of the full protocol, after which the rest is estimated
 MOST_TIMED_SITES = 200  # beyond this, even a few rounds of it take minutes
 SCORES = ("auc", "accuracy", "r2", "loss")  # the first that a job has is the one compared
 

@@ -186,7 +186,7 @@ class Coordinator(Watcher):
 
     def deliver(self, model: bytes | None, summary: dict[str, Any], deadline: float) -> None:
         """Gives the roster's sites the model. Run again, it serves those that it missed."""
-        self._record.conclude(model)
+        self._record.conclude(model := self._record.as_recorded(model))
         self._status["state"] = "finished"
         ending = Ending(state="finished", summary=summary).model_dump()
         message = Message("end", ending, {"model": np.frombuffer(model, np.uint8)} if model else {})

@@ -21,6 +21,7 @@ from covey.aggregate.noising import Noise
 from covey.core.states import NodeStates, Version
 from covey.core.task import Query
 from covey.core.wire import Arrays, Message, decode
+from covey.runtime.simulation import world
 from covey.runtime.simulation.adding import Adder, Order
 
 FOREVER = timedelta(days=7)  # the first process may score or save for long, while others wait
@@ -32,7 +33,11 @@ def joined() -> Iterator[None]:
     if not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=FOREVER)
         atexit.register(_leave)
-    yield
+    token = world.sharing.set(True)
+    try:
+        yield
+    finally:
+        world.sharing.reset(token)
     if not distributed.get_rank():
         _broadcast(Message("done"))
 

@@ -1,6 +1,10 @@
 """Which of `torchrun`'s processes this is. It imports no PyTorch, since most runs have just one."""
 
 import os
+from contextvars import ContextVar
+
+# Whether the processes share the work in hand. Only `simulate` does; each does any other alone.
+sharing = ContextVar("sharing", default=False)
 
 
 class AssistedError(Exception):
