@@ -1,3 +1,5 @@
+"""`python -m covey`, which is how `torchrun` starts it."""
+
 from covey.cli import main
 
 main()

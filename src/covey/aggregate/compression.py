@@ -77,8 +77,7 @@ def exponent_for(largest: float, bits: int) -> int:
 
 
 def fewest_bits(size: int, nodes: int) -> int:
-    """At which the nodes' rounding, a sixth of a step squared each, is no larger than their
-    total."""
+    """At which the nodes' rounding, a sixth of a step squared each, is within their total."""
     return max(FEWEST_BITS, 1 + math.ceil(math.log2(GROWTH * reach(size) * math.sqrt(nodes / 3))))
 
 

@@ -123,8 +123,8 @@ class Journal:
 
     def _use(self, attempt: int) -> None:
         fresh = self._db.execute(
-            "INSERT INTO attempts VALUES (?1, ?2) "
-            "ON CONFLICT (manifest) DO UPDATE SET latest = ?2 WHERE latest < ?2",
+            "INSERT INTO attempts VALUES (?1, ?2) ON CONFLICT (manifest) DO UPDATE SET latest = ?2 "
+            "WHERE latest < ?2",
             (self._manifest, attempt),
         ).rowcount
         require(fresh, "the attempt number was used before")
@@ -132,8 +132,8 @@ class Journal:
     def _pin(self, name: str, value: bytes) -> int:
         """Zero if the name is already pinned to another value."""
         return self._db.execute(
-            "INSERT INTO pinned VALUES (?1, ?2, ?3) "
-            "ON CONFLICT (manifest, name) DO UPDATE SET digest = ?3 WHERE digest = ?3",
+            "INSERT INTO pinned VALUES (?1, ?2, ?3) ON CONFLICT (manifest, name) DO UPDATE SET "
+            "digest = ?3 WHERE digest = ?3",
             (self._manifest, name, value),
         ).rowcount
 

@@ -46,9 +46,8 @@ def overhead(job: Job, attempt: Attempt, invited: int) -> Traffic:
     for name, part in encoding.parts.items() if _is_sparse(job, attempt) else ():
         if word := encoding.scales[name].bits // 8:
             size = int(np.prod(part.shape))
-            extra += (sparse.kept_of(size, job.compression) or size) * (
-                word + PLACE_BYTES
-            ) - size * word
+            kept = sparse.kept_of(size, job.compression) or size
+            extra += kept * (word + PLACE_BYTES) - size * word
     return Traffic(up=len(attempt.present) * extra)
 
 

@@ -217,10 +217,8 @@ class Plan:
         if job.rule and sampled < FEWEST_GROUPS:
             raise UserError(
                 f"trust.robust compares at least {FEWEST_GROUPS} groups of {size}, so a round "
-                "needs "
-                f"{FEWEST_GROUPS * size} sites. With fewer, use privacy.aggregation = 'shared', "
-                "where "
-                "each site proves that its update is bounded."
+                f"needs {FEWEST_GROUPS * size} sites. With fewer, use privacy.aggregation = "
+                "'shared', where each site proves that its update is bounded."
             )
         return [self._group(self.units[group::count]) for group in range(count)]
 
@@ -239,8 +237,7 @@ class Plan:
         if self._hidden and len(order) < self._privacy.min_nodes:
             raise UserError(
                 f"{repr(branch[-1]) if branch else 'The root'} leads {len(order)} sites itself, "
-                "and "
-                f"a sum needs {self._privacy.min_nodes}. Move sites between edges."
+                f"and a sum needs {self._privacy.min_nodes}. Move sites between edges."
             )
         if not (self._hidden and self._privacy.pairs and not self.manifest.job.private):
             return [(node,) for node in order]

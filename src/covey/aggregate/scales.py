@@ -57,10 +57,8 @@ def compress(encoding: Encoding, seen: Seen, bits: int, round: int) -> Encoding:
     """Packs each large update whose total's size is known from earlier rounds."""
     scales = dict(encoding.scales)
     for name, part in encoding.parts.items():
-        size, spread = (
-            math.prod(part.shape),
-            max(filter(None, seen.get(SPREAD + name, ())), default=0),
-        )
+        size = math.prod(part.shape)
+        spread = max(filter(None, seen.get(SPREAD + name, ())), default=0)
         if may_be_narrow(part) and bits < (fewest := fewest_bits(size, encoding.nodes)):
             raise too_narrow(bits, fewest, encoding.nodes)
         if may_be_narrow(part) and spread and not encoding.probing:

@@ -67,9 +67,9 @@ class TableJob:
                 with self._summing(record, full_protocol) as sums:
                     self._task.lead(sums, record, self._watcher)
             run, model = finish_table(self._task, record, len(self._sites))
-            return self._with_own_models(
-                run, model, record
-            ) if self._job.personal.method else run, model
+            if self._job.personal.method:
+                run = self._with_own_models(run, model, record)
+            return run, model
 
     def _with_own_models(self, run: Run, shared: TableModel, record: Record) -> Run:
         names = [site.name for site in self._sites]

@@ -50,10 +50,8 @@ def show_budget(home: Path, as_json: bool) -> None:
 
 
 def _account(dataset: str, charges: list[Charge], policy: Policy) -> dict[str, Any]:
-    spent, budget = (
-        sum(c.epsilon for c in charges),
-        policy.budget if dataset == policy.dataset else None,
-    )
+    spent = sum(c.epsilon for c in charges)
+    budget = policy.budget if dataset == policy.dataset else None
     runs = [
         c._asdict() | {"time": f"{datetime.fromtimestamp(c.time, UTC):%Y-%m-%d %H:%M} UTC"}
         for c in charges

@@ -96,9 +96,8 @@ class Authority:
 def key_id(certificate: str) -> str:
     """The same for every certificate of one key."""
     key = _load(certificate).public_key()
-    return hashlib.sha256(
-        key.public_bytes(form.Encoding.DER, form.PublicFormat.SubjectPublicKeyInfo)
-    ).hexdigest()
+    encoded = key.public_bytes(form.Encoding.DER, form.PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(encoded).hexdigest()
 
 
 def expiry(certificate: str) -> datetime:

@@ -65,10 +65,8 @@ def count_between(
     """For each column, the rows up to each cut and beyond the last; and their noise's deviation."""
     private, sizes = sums.plan.manifest.job.private, [len(own) + 1 for own in cuts]
     parts = {"counts": Part("statistic" if private else "count", (sum(sizes),))}
-    total, scale = (
-        sums.total(Query(name, 0, header or {}, pack_cuts(cuts)), parts),
-        len(cuts) ** 0.5,
-    )
+    total = sums.total(Query(name, 0, header or {}, pack_cuts(cuts)), parts)
+    scale = len(cuts) ** 0.5
     counts = total.parts["counts"].astype(np.float64) * (scale if private else 1)
     return np.split(counts, np.cumsum(sizes)[:-1]), total.deviation * scale
 

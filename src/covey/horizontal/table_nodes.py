@@ -77,10 +77,8 @@ def prepare(site: Site, data: Data, schema: Schema, dtype: DTypeLike, kind: str 
     columns = {
         k: c for k, c in site.table.columns.items() if k in kinds and may_use(data, c, kinds[k])
     }
-    x, y = (
-        inputs_of(kind, schema, replace(site.table, columns=columns), dtype),
-        schema.labels(site.table, dtype),
-    )
+    x = inputs_of(kind, schema, replace(site.table, columns=columns), dtype)
+    y = schema.labels(site.table, dtype)
     return Prepared.of(x, y, usable, site.held_out)
 
 
@@ -157,10 +155,8 @@ class TableNodes:
         from covey.learn import networks
 
         module, training = self._dress(agreed.table), {n: site.training for n, site in rows.items()}
-        sites, forward = (
-            AveragingSites(job, module, training, self._weights, agreed.table),
-            networks.forward(module),
-        )
+        sites = AveragingSites(job, module, training, self._weights, agreed.table)
+        forward = networks.forward(module)
         adopted = _Adopted(
             query.header["agreed"], agreed, rows, sites.scored, forward, sites.training
         )

@@ -12,10 +12,8 @@ def pack(
     rows: Mapping[int, int], row_values: int, step_values: int, looped: bool = False
 ) -> list[list[int]]:
     """Nodes of like size together, the largest first. `rows` is by node."""
-    ranked, most = (
-        sorted(rows, key=lambda node: -rows[node]),
-        _most_nodes(len(rows), step_values, looped),
-    )
+    ranked = sorted(rows, key=lambda node: -rows[node])
+    most = _most_nodes(len(rows), step_values, looped)
     blocks, start = [], 0
     while start < len(ranked):
         largest, third = (rows[ranked[min(start + skip, len(ranked) - 1)]] for skip in (0, 2))

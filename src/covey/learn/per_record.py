@@ -126,8 +126,7 @@ def _factors(squares: Tensor, real: Tensor, bound: float) -> tuple[Tensor, Tenso
 
 
 def _dense(module: nn.Module, loss: Loss) -> Clipper:
-    """A Linear layer's gradient for one record is an outer product, so its norm is a
-    product too."""
+    """One record's gradient in a Linear layer is an outer product, so its norm is a product."""
     layers = linear_layers(module) or []
 
     def clipper(weights: Tensors, _: Tensors, records: Records, bound: float) -> Clipped:
@@ -155,10 +154,8 @@ def _dense(module: nn.Module, loss: Loss) -> Clipper:
             if wild:
                 gradient, inputs = (t.nan_to_num(0, 0, 0) for t in (gradient, inputs))
             gradient = gradient * factors[..., None]
-            sums[prefix + "weight"], sums[prefix + "bias"] = (
-                torch.bmm(gradient.mT, inputs.double()),
-                gradient.sum(1),
-            )
+            sums[prefix + "weight"] = torch.bmm(gradient.mT, inputs.double())
+            sums[prefix + "bias"] = gradient.sum(1)
         return Clipped(sums, within)
 
     return clipper

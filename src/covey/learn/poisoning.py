@@ -23,10 +23,8 @@ def poisoned(job: Job, nodes: Mapping[int, Any]) -> Mapping[int, Any]:
         raise UserError(
             f"simulation.attack = {job.simulation.attack!r} needs the nodes' rows in memory."
         )
-    changed, (xs, ys) = (
-        dict(nodes),
-        ([t for t in each if t.numel()] for each in zip(*nodes.values(), strict=True)),
-    )
+    changed = dict(nodes)
+    (xs, ys) = ([t for t in each if t.numel()] for each in zip(*nodes.values(), strict=True))
     top, least, last = max(x.max() for x in xs), min(y.min() for y in ys), max(y.max() for y in ys)
     for node in attackers_among(job, len(nodes)):
         x, y = (tensor.clone() for tensor in nodes[node])

@@ -81,8 +81,7 @@ class RecordTrainer:
         people: Mapping[int, Array] | None,
         wanted: Wanted = ON_CPU,
     ) -> None:
-        """A person adds one row to a batch, picked at random, and so weighs as much as any
-        other."""
+        """A person adds one row to a batch, picked at random, so all persons weigh alike."""
         if any(parameter.dtype in HALVES for parameter in module.parameters()):
             # In half precision, a record's gradient would be rounded differently in each batch.
             module = clone(module).float()
@@ -96,10 +95,8 @@ class RecordTrainer:
         self._shapes = {name: p.shape for name, p in module.named_parameters() if p.requires_grad}
         self.size = sum(shape.numel() for shape in self._shapes.values())
         x, y = max(data.values(), key=lambda node: len(node[1]))
-        self._row_values, self._alike = (
-            x.shape[1:].numel(),
-            len({(a.shape[1:], b.shape[1:]) for a, b in data.values()}) == 1,
-        )
+        self._row_values = x.shape[1:].numel()
+        self._alike = len({(a.shape[1:], b.shape[1:]) for a, b in data.values()}) == 1
         self._cores, self._blocks_at_once = torch.get_num_threads(), 1
         self._random = draws_at_random(module, x)
         if len(data) > 1:  # a simulation: its user holds every row, and no one lies about weights
@@ -131,10 +128,8 @@ class RecordTrainer:
         return len(self._sizes[node])
 
     def blocks(self, nodes: Sequence[int]) -> list[list[int]]:
-        rows, values = (
-            {node: len(self._data[node][1]) for node in nodes},
-            2 * self.size + STEP_ROWS * self._row_values,
-        )
+        rows = {node: len(self._data[node][1]) for node in nodes}
+        values = 2 * self.size + STEP_ROWS * self._row_values
         blocks = pack(rows, self._row_values, values) if self._alike else [[node] for node in nodes]
         self._blocks_at_once = len(blocks)
         return blocks

@@ -16,10 +16,8 @@ Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 def gru_cell(from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
     widths = [2 * state[0].shape[-1], state[0].shape[-1]]
-    (gates, new), (more_gates, more_new) = (
-        from_input.split(widths, -1),
-        from_hidden.split(widths, -1),
-    )
+    (gates, new) = from_input.split(widths, -1)
+    (more_gates, more_new) = from_hidden.split(widths, -1)
     reset, keep = (gates + more_gates).sigmoid().chunk(2, -1)
     candidate = (new + reset * more_new).tanh()
     return [candidate + keep * (state[0] - candidate)]

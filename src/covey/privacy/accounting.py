@@ -14,8 +14,7 @@ LEAST_SAMPLED = 0.25  # multiplier; less is very slow to account, and a tiny rat
 
 
 class Releases(NamedTuple):
-    """`times` sums under noise of `multiplier` times the sensitivity, each of a secret
-    Poisson sample."""
+    """`times` sums of secret Poisson samples, under noise of `multiplier` × the sensitivity."""
 
     multiplier: float
     times: int = 1

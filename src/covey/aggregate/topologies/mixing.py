@@ -28,9 +28,8 @@ def neighbours(manifest: Manifest, round: int) -> list[list[int]]:
         return [list(range(count))] * count
     # A random graph is a ring that is shuffled anew in each round.
     purpose = f"ring {round * (job.training.graph == 'random')}".encode()
-    order = np.frombuffer(
-        hashlib.shake_256(manifest.randomness + purpose).digest(8 * count), "<u8"
-    ).argsort()
+    draws = hashlib.shake_256(manifest.randomness + purpose).digest(8 * count)
+    order = np.frombuffer(draws, "<u8").argsort()
     places = order.argsort()
     return [sorted({int(order[(place + k) % count]) for k in (-1, 0, 1)}) for place in places]
 

@@ -77,10 +77,8 @@ class Paymaster:
         told = self.sums.ask(
             Query(CREDIT, self.state.round, arrays=gradient), counted, patient=False
         )
-        books, places = (
-            self._books,
-            {node: g for g, nodes in enumerate(self._groups) for node in nodes},
-        )
+        books = self._books
+        places = {node: g for g, nodes in enumerate(self._groups) for node in nodes}
         for total in totals:
             group, nodes = places[min(total.counted)], list(total.counted)
             if silent := list(total.counted - told.keys()):

@@ -55,8 +55,8 @@ def totals(job: Job) -> list[str]:
 def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     metrics, privacy = summary["metrics"], summary["privacy"]
     yield (
-        f"Trained a policy with {summary['sites']:,} agents "
-        f"in {summary['rounds']} rounds, {summary['seconds']:.1f} s."
+        f"Trained a policy with {summary['sites']:,} agents in {summary['rounds']} rounds, "
+        f"{summary['seconds']:.1f} s."
     )
     yield hiding(privacy)
     if privacy["epsilon"] is not None:

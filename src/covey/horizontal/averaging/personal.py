@@ -96,8 +96,8 @@ def _private_names(job: Job, module: nn.Module) -> list[str]:
     }
     if unknown := [layer for layer in job.personal.layers if not found[layer]]:
         raise UserError(
-            f"personal.layers names {listing(unknown)}, "
-            f"and the model's tensors are {listing(names, 12)}."
+            f"personal.layers names {listing(unknown)}, and the model's tensors are "
+            f"{listing(names, 12)}."
         )
     if not any(found.values()):
         raise UserError("The model has no normalisation layer for 'fedbn' to keep. Use 'fedper'.")

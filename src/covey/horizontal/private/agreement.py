@@ -214,9 +214,8 @@ class NoisyAgreement:
         if not classes:
             own = features.pop()
             described = Target(name=own.name, problem="regression", mean=own.mean, std=own.std)
-        return Schema(
-            features=tuple(features), target=described, reading=rules.reading_of(self.data)
-        ), units
+        reading = rules.reading_of(self.data)
+        return Schema(features=tuple(features), target=described, reading=reading), units
 
     def _ask(self, stage: Stage, asks: Sequence[Ask]) -> list[tuple[Array, float]]:
         """Each histogram in units, with the deviation of its noise."""

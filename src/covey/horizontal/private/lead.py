@@ -72,10 +72,8 @@ class PrivateTraining(Averaging):
         bound = state.notes.setdefault("clip", job.privacy.clip or FIRST_CLIP)
         clip = Clip(bound, adaptive=job.privacy.clip is None)
         total = self._ask(state, weights, {"lr": lr, "clip": clip.bound}, self._parts())
-        sums, nodes = (
-            {name: total.parts[name] for name in self.terms.parameters},
-            len(total.counted),
-        )
+        sums = {name: total.parts[name] for name in self.terms.parameters}
+        nodes = len(total.counted)
         units = nodes * self._each
         if job.algorithm == "fedsgd":
             units /= self.sums.preamble["batches"]

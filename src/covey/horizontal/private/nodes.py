@@ -80,8 +80,7 @@ def trainable(module: nn.Module) -> list[str]:
 
 @dataclass(frozen=True)
 class RecordNodes:
-    """Units `record` and `person`: DP-SGD (Abadi et al. 2016), on batches that only the
-    node knows."""
+    """Units `record` and `person`: DP-SGD (Abadi et al. 2016), on secret batches."""
 
     terms: Terms
     turns: int

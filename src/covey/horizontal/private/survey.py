@@ -105,8 +105,7 @@ class NoisySurvey:
         )
 
     def _spell(self, column: Column, buckets: Sequence[int], rows: Array, weights: Array) -> Array:
-        """[bucket, place, byte]: each row votes for the letters of its own label, and for
-        its end."""
+        """[bucket, place, byte]: each row votes for its label's letters, and for its end."""
         votes, (spellings, codes) = np.zeros((len(buckets), LETTERS, 256)), column.texts
         places = {bucket: place for place, bucket in enumerate(buckets)}
         totals = np.bincount(codes[rows] + 1, weights, len(spellings) + 1)[1:]

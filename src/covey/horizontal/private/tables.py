@@ -117,10 +117,8 @@ class PrivateTableNodes:
             labelled += int(usable.sum())
             trains = np.flatnonzero(usable & ~site.held_out)
             scores = np.flatnonzero(usable & site.held_out) if job.table.holdout else trains
-            training[node], scored[node] = (
-                (x[trains], y[trains]),
-                Scored(x[scores], y[scores], unit_weights(site, scores)),
-            )
+            training[node] = (x[trains], y[trains])
+            scored[node] = Scored(x[scores], y[scores], unit_weights(site, scores))
             people[node] = np.asarray(site.units)[trains]
         for text in unused(self._sites.values(), schema, labelled):
             self._notice(text)

@@ -57,11 +57,9 @@ def own_card(home: Home, manifest: Manifest, listen: str | None) -> Card:
 
 def door_for(home: Home, names: Sequence[str], cards: Sequence[Card], bind: str | None) -> Door:
     host, _, port = cards[names.index(home.name)].address.rpartition(":")
-    hosts, key, known = (
-        [host.strip("[]")],
-        TlsKey.generate(),
-        {c.key: n for n, c in zip(names, cards, strict=True)},
-    )
+    hosts = [host.strip("[]")]
+    key = TlsKey.generate()
+    known = {c.key: n for n, c in zip(names, cards, strict=True)}
 
     def admit(certificate: str) -> str:
         require(key_id(certificate) in known, "this certificate belongs to no peer of the run")

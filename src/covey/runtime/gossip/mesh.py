@@ -36,11 +36,9 @@ class Mesh:
     ) -> None:
         self._home, self._run, self.most, self._watcher = home, run, most, watcher
         self._peers, self._closed = dict(zip(names, cards, strict=True)), threading.Event()
-        self._stack, self._lock, self._replying = (
-            ExitStack(),
-            threading.Lock(),
-            dict[str, Request](),
-        )
+        self._stack = ExitStack()
+        self._lock = threading.Lock()
+        self._replying = dict[str, Request]()
         door = door_for(home, names, cards, bind)
         self.board = self._stack.enter_context(
             closing(Switchboard(door, run, home.folder, traffic, log))

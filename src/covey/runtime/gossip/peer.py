@@ -160,10 +160,8 @@ class Peer:
         self._models = {r: m for r, m in self._models.items() if r == round - 1} | {round: own}
         names = [self._manifest.names[peer] for peer in neighbours(self._manifest, round)[self._me]]
         found, ends = dict[str, Arrays](), time.monotonic() + self._job.training.deadline
-        shapes, request = (
-            {name: array.shape for name, array in own.items()},
-            Message("model", {"round": round}),
-        )
+        shapes = {name: array.shape for name, array in own.items()}
+        request = Message("model", {"round": round})
         while (
             owed := self._mesh.board.connected().intersection(names) - found.keys()
         ) and time.monotonic() < ends:

@@ -127,10 +127,8 @@ class Timed:
         seconds = self.clock.transfer(nodes, size / len(asked), trips)
         work = query.round, first
         if query.sampled and work != self._trained and job.training.topology != "buffered":
-            seconds, self._trained = (
-                seconds + self.clock.training[nodes],
-                work,
-            )  # a retry does not train
+            seconds = seconds + self.clock.training[nodes]
+            self._trained = work
         branch = self.manifest.branch(first)
         lane = branch if job.training.edge_rounds > 1 else first
         round = -(-query.round // job.training.edge_rounds) if query.sampled else query.round
