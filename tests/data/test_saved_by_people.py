@@ -31,6 +31,8 @@ def read(folder, lines, encoding="utf-8", notice=print, by_row=False, **reading)
         ["Source: ward system,,,,", "Printed by: admin,,,,"],
         ["", "Exported,2024-05-03"],
         ["Total,426,753,,6", "Average,35.5,62.75,,0.5", "", "* preliminary"],
+        ["Mean,36,62.8,,1", "Median,35.5,62.75,,0.5", "Count,12,12,,12"],
+        ["Oldest:,41"],
         ["Total (12 patients),426,753,,6"],
         ["Gesamtergebnis,426,753,,6"],
         [",426,753,Total,6"],
@@ -59,6 +61,9 @@ def test_subtotals_are_left_out(tmp_path, label):
         ["P012,44,70,Total,1"],
         ["P012,44,,Total knee,1"],
         ["P012,44,,Total,1", "P013,45,,Total,0"],
+        ["Count,44,,Bern,1"],
+        [",44,70,Average,1"],
+        ["Maria de la Cruz,33,,,"],
     ],
     ids=lambda last: last[-1],
 )
@@ -66,9 +71,18 @@ def test_a_last_row_of_data_is_kept(tmp_path, last):
     assert len(read(tmp_path, [HEADER, *ROWS, *last])) == 12 + len(last)
 
 
+@pytest.mark.parametrize("last", ["Jo,Frankfurt (Oder),,,", "Jo,Bern,2,1000,"])
+def test_a_last_row_that_is_odd_by_chance_is_kept(tmp_path, last):
+    rows = [*["Al,Bern,0,0,0"] * 10, *["Al,Bern,1,500,1"] * 2, last]
+    assert len(read(tmp_path, ["name,city,claims,paid,y", *rows])) == 13
+
+
 @pytest.mark.parametrize(
     ("first", "rows"),
-    [(",years,kg,,", 12), ("Number,Age in years,Weight,Home,Sick?", 12), ("A,?,n/a,Bern,-", 13)],
+    [
+        *((",years,kg,,", 12), ("Number,Age in years,Weight,Home,Sick?", 12)),
+        *(("A,?,n/a,Bern,-", 13), ("A,refused,unknown,Bern,", 13)),
+    ],
 )
 def test_a_first_row_of_descriptions_is_told_from_one_of_gaps(tmp_path, first, rows):
     assert len(read(tmp_path, [HEADER, first, *ROWS])) == rows

@@ -16,15 +16,16 @@ from covey.data.text import Notice
 
 TOTALS = r"^(?i:(grand )?totals?|sum|summe|gesamt|合计|总计):?$"
 SUBTOTALS = r"^(?i:sub[- ]?total|sous-total|zwischensumme|小计)\b"
+STATISTICS = r"^(?i:average|mean|median|count|mittelwert|moyenne|平均值?):?$"
 SUMMARY = (
-    rf"{TOTALS}|{SUBTOTALS}|^(?i:(grand )?total ?[(:].*|total g[eé]n[eé]ral|totale|totaal"
-    r"|insgesamt|(gesamt)?ergebnis|gesamtsumme|average|mean|median|count|mittelwert|moyenne"
-    r"|平均值?):?$"
+    rf"{TOTALS}|{SUBTOTALS}|{STATISTICS}|^(?i:(grand )?total ?[(:].*|total g[eé]n[eé]ral|totale"
+    r"|totaal|insgesamt|(gesamt)?ergebnis|gesamtsumme):?$"
 )
 UNIT = r"^(\(.*\)|\[.*\]|-+)$"
 TRAITS = (r"\d", r"\p{L}", r"[:*(`]", r"\S+\s+\S+\s+\S+\s")  # that tell a note from a value
 FOOT_ROWS = 20  # totals and notes are looked for in these
 SUMMED = 12  # columns that are added up, to see if a row holds their totals
+FEWEST_TERMS = 4  # of a sum, other than zeros; one row may well equal two or three others
 SAMPLE = 200  # rows that show what a column holds
 
 
@@ -70,18 +71,20 @@ def _repeated_headers(sheet: Sheet) -> Array:
 
 
 def _units(sheet: Sheet, rows: Array, missing: Sequence[str]) -> list[int]:
-    """A first row that is all in brackets, or has no number and two words above numbers."""
-    first, words = int(rows[0]), set[str]()
+    """A first row that is all in brackets, or has two words above numbers and no value."""
+    first, words, markers = int(rows[0]), set[str](), {marker.casefold() for marker in missing}
     if all(_matches(cells, UNIT) == [first] for cells in _filled(sheet, first)):
         return [first]
     for cells in _filled(sheet, first):
         if cells.dtype != pl.String or re.match(r"\W*\d", cells[first]):
             return []
-        below = cells[rows[1:SAMPLE]].drop_nulls()
-        numeric = 2 * below.str.contains(r"^[^\p{L}]*\d[^\p{L}]*$").sum() > max(len(below), 2)
-        if numeric and cells[first] not in below and not _matches(cells[[first]], numbers.NOTHING):
+        if cells[first].casefold() in markers or _matches(cells[[first]], numbers.NOTHING):
+            continue
+        if cells[first] in (below := cells[rows[1:SAMPLE]].drop_nulls()):
+            return []
+        if _mostly_figures(below):
             words.add(cells[first].casefold())
-    return [first] * (len(words - {marker.casefold() for marker in missing}) > 1)
+    return [first] * (len(words) > 1)
 
 
 def _foot(sheet: Sheet, rows: Array) -> tuple[list[int], list[int]]:
@@ -107,9 +110,28 @@ def _is_labelled(sheet: Sheet, row: int, above: Array) -> bool:
             plain = not place and _matches(own, TOTALS)
             if not (plain or (_matches(own, SUMMARY) and _has_gap(sheet, row, above, 0.25))):
                 return False
+            if _matches(own, STATISTICS):
+                data = np.delete(above, _matches(cells[above], SUMMARY))
+                if not _holds_statistics(sheet, row, data):
+                    return False
             earlier = cells[above].str.to_lowercase()
             return bool(_matches(own, SUBTOTALS)) or cells[row].lower() not in earlier
     return False
+
+
+def _holds_statistics(sheet: Sheet, row: int, above: Array) -> bool:
+    """Average is a rating too, so most numbers must be their columns' means, medians or counts."""
+    fits = []
+    for texts in _figures(sheet, row):
+        shown = re.search(r"[.,](\d+)\D*$", texts[row])
+        slack = 0.501 * 10.0 ** -len(shown[1] if shown else "")  # it was rounded
+        for mark in ".,":
+            if (own := numbers.parse(texts[[row]], mark)[0]) is not None:
+                values = numbers.parse(texts[above], mark).drop_nulls().to_numpy()
+                found = [values.mean(), np.median(values), len(values)] if len(values) else [0] * 3
+                fits.append(np.isclose(found, own, rtol=1e-6, atol=slack))
+                break
+    return not fits or bool((np.mean(fits, axis=0) > 0.5).any())
 
 
 def _adds_up(sheet: Sheet, row: int, above: Array) -> bool:
@@ -121,15 +143,17 @@ def _adds_up(sheet: Sheet, row: int, above: Array) -> bool:
         if not (last := numbers.parse(texts[[row]], mark)[0]):
             return False
         values = numbers.parse(texts[above], mark)
-        return bool((values != 0).sum() > 1 and math.isclose(values.sum(), last, rel_tol=1e-5))
+        enough = (values != 0).sum() >= FEWEST_TERMS
+        return bool(enough and math.isclose(values.sum(), last, rel_tol=1e-5))
 
-    filled = (c for c in _filled(sheet, row) if c.dtype == pl.String or c.dtype.is_numeric())
-    columns = (cells.cast(pl.String) for cells in itertools.islice(filled, SUMMED))
-    return sum(is_sum(texts, ".") or is_sum(texts, ",") for texts in columns) > 1
+    return sum(is_sum(texts, ".") or is_sum(texts, ",") for texts in _figures(sheet, row)) > 1
 
 
 def _is_note(sheet: Sheet, row: int, above: Array) -> bool:
-    """It fills only the first few cells, starts with text, and has one unlike any above it."""
+    """It fills only the first few cells, starts with text, and has one unlike any above it.
+
+    A record may break off early too. Its later cells are then values of their columns.
+    """
     used = [cells for cells in sheet.cells if cells.null_count() < len(cells)]
     own = list(_filled(sheet, row))
     if 2 * len(own) > len(used) or any(a is not b for a, b in zip(own, used, strict=False)):
@@ -142,7 +166,10 @@ def _is_note(sheet: Sheet, row: int, above: Array) -> bool:
     def traits(cells: pl.Series) -> set[tuple[bool, ...]]:
         return set(zip(*(cells.drop_nulls().str.contains(trait) for trait in TRAITS), strict=True))
 
-    return any(c.dtype == pl.String and traits(c[[row]]) - traits(c[above]) for c in own)
+    if not re.search("[:*]", own[0][row]) and any(c[row] in c[above] for c in own[1:]):
+        return False
+    telling = [own[0], *(c for c in own[1:] if c.dtype == pl.String and _mostly_figures(c[above]))]
+    return any(traits(cells[[row]]) - traits(cells[above]) for cells in telling)
 
 
 def _subtotals(sheet: Sheet, totals: list[int]) -> list[int]:
@@ -159,6 +186,16 @@ def _has_gap(sheet: Sheet, row: int, above: Array, usual: float) -> bool:
     """In a column where at most that share of the rows `above` have one."""
     gaps = (cells for cells in sheet.cells if cells.slice(row, 1).has_nulls())
     return any(cells[:row].count() >= (1 - usual) * len(above) for cells in gaps)
+
+
+def _mostly_figures(texts: pl.Series) -> bool:
+    return bool(2 * texts.str.contains(r"^[^\p{L}]*\d[^\p{L}]*$").sum() > max(texts.count(), 2))
+
+
+def _figures(sheet: Sheet, row: int) -> Iterator[pl.Series]:
+    """As text, the first columns in which the row may have a number."""
+    filled = (c for c in _filled(sheet, row) if c.dtype == pl.String or c.dtype.is_numeric())
+    return (cells.cast(pl.String) for cells in itertools.islice(filled, SUMMED))
 
 
 def _filled(sheet: Sheet, row: int) -> Iterator[pl.Series]:
