@@ -269,3 +269,12 @@ def test_a_tiny_error_times_a_huge_input_is_still_clipped():
     nn.init.zeros_(module.weight), nn.init.zeros_(module.bias)
     y = torch.tensor([[1e-24]])
     assert tensor_distance(module, "record", (x[:0], y[:0]), (x, y), 1e-8) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("cell", ["2024-Jan-5", "5.\xa01.\xa02024", "5.  1.  2024", "Jan\n5 2024"])
+def test_a_date_is_read_whatever_the_other_rows_hold(folder, cell):
+    for others in [], ["2024-01-15"]:
+        lines = ["y,seen", *(f'1,"{text}"' for text in [cell, *others])]
+        (path := folder / "dates.csv").write_text("\n".join(lines), "utf-8")
+        site = load_units(job_for("record"), "a", path, lambda text: None)
+        assert site.table.columns["seen"].values("date")[0] == 19_727

@@ -27,7 +27,11 @@ SPELLINGS = (
 )
 DAY_FIRST = rf"(?<day>\d\d?)[-/](?<month>\d\d?)[-/]{YEAR}"
 MONTH_FIRST = rf"(?<month>\d\d?)[-/](?<day>\d\d?)[-/]{YEAR}"
-MAYBE = rf"\d[-/.年년] ?\d\d?[-/.月월] ?\d|(?i:{'|'.join(MONTHS)}).*\d\d"
+# Every date must match: under differential privacy, another row's match must not decide for it.
+MAYBE = (
+    r"\d[-/.年년]\s*\d\d?[-/.月월]\s*\d"
+    rf"|(?is:({'|'.join(MONTHS)}).*\d\d|\d{{4}}[-/\s]+({'|'.join(MONTHS)}))"
+)
 EXCEL_1970, EXCEL_2100 = 25_569, 73_051
 
 
