@@ -27,7 +27,8 @@ def who_learns_what(plan: Plan, stated: list[str] | None = None) -> dict[str, li
         "Row counts; for each column, how many sites and rows hold it, its mean and its spread.",
         f"Names of columns that {min(FEWEST_SITES, len(plan.manifest.names))} or more sites hold; "
         f"classes and categories that {FEWEST_ROWS} or more rows hold; counts, without their "
-        "text, of the rarer ones; how many sites use each spelling.",
+        "text, of the rarer ones, and whether those mean yes or no where the common ones do; how "
+        "many sites use each spelling.",
         "For the scores: summed errors, counts by class, and a fine histogram of predictions "
         "by true class, which for few rows is close to a list of them, without their sites.",
     ]
