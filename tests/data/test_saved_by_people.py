@@ -106,6 +106,13 @@ def test_accents_in_pairs_are_not_chinese(tmp_path, word, by_row):
     assert table.columns["word"].cells[-1] == word
 
 
+@pytest.mark.parametrize("encoding", [None, "gbk"])
+def test_a_line_that_passes_for_utf8_is_read_as_its_header_is(tmp_path, encoding):
+    (path := tmp_path / "a.csv").write_bytes("y,性别\n0,男\n1,女\n1,硕士".encode("gbk"))
+    table = read_table(path, {"y"}, Reading(encoding=encoding), print, by_row=True)
+    assert table.columns["性别"].cells.to_list() == ["男", "女", "硕士"]
+
+
 def test_a_rare_chinese_name_below_common_ones_is_read(tmp_path):
     names = [*(a + b for a in "王李张刘陈" for b in "伟芳娜敏静"), "王喆"]
     table = read(tmp_path, ["y,name", *(f"1,{name}" for name in names)], "gbk")

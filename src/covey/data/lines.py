@@ -71,7 +71,9 @@ def as_utf8(data: bytes, encodings: Sequence[str]) -> tuple[bytes, int]:
     if _is_utf8(data):
         return data, 0
     lines = data.splitlines()
-    others = [place for place, line in enumerate(lines) if not _is_utf8(line)]
+    # GBK's 女 is also valid UTF-8. The first line is no row, so it may speak for the others.
+    is_read = _is_utf8 if _is_utf8(lines[0]) else bytes.isascii
+    others = [place for place, line in enumerate(lines) if not is_read(line)]
     for place in others:
         lines[place] = _recoded_line(lines[place], encodings)
     return b"\n".join(lines), len(others)
