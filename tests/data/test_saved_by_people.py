@@ -161,9 +161,11 @@ def test_days_that_may_count_from_another_year_are_refused(tmp_path):
         read(tmp_path, ["y,x", "1,19813"]).columns["x"].values("date")
 
 
-def test_only_whole_pairs_of_answers_are_merged():
+def test_answers_are_merged_unless_one_could_be_another_code():
+    for lone in "N", "FALSE":
+        assert rules.without_synonyms(Data(), {lone: 37, "no": 9, "yes": 9}) == ["no", "yes"]
     assert rules.without_synonyms(Data(), {"Y": 5, "N": 5, "no": 9, "Yes": 9}) == ["no", "Yes"]
-    for texts in ["0", "1", "N"], ["yes", "no", "maybe"], ["T", "N"]:
+    for texts in ["0", "1", "N"], ["yes", "no", "maybe"], ["T", "N"], ["Y", "N", "T"]:
         assert rules.without_synonyms(Data(), dict.fromkeys(texts, 9)) == texts
 
 

@@ -11,7 +11,7 @@ from covey.core.errors import UserError, listing
 from covey.core.sections import Data, Reading
 from covey.core.values import Kind
 from covey.data.column import CODES, FEWEST_ROWS, Column
-from covey.data.text import ANSWERS, category_key, column_key, natural_order
+from covey.data.text import ANSWERS, TRUTHS, category_key, column_key, natural_order
 
 MAX_TEXTS = 1000  # that a site counts for one column, the commonest first
 MAX_CATEGORIES = 250  # of a column; rarer ones count as none
@@ -86,12 +86,19 @@ def category_floor(data: Data, name: str, counts: Sequence[int], filled: int) ->
 
 
 def without_synonyms(data: Data, counts: Mapping[str, int]) -> list[str]:
-    """Where some sites write no and yes, and the rest N and Y, the commonest pair."""
+    """Where some sites write no and yes, and the rest N and Y, the commonest pair.
+
+    A small site may have too few Y to show. But a lone letter or digit could be any code, so it
+    must be the initial of a word in a whole pair.
+    """
     texts = {category_key(text, False): text for text in counts}
-    pairs = [[texts[word] for word in pair] for pair in ANSWERS if set(pair) <= set(texts)]
-    if data.match_case or not pairs or set().union(*pairs) != set(counts):
+    pairs = [pair for pair in ANSWERS if set(pair) <= set(texts)]
+    known = {form for pair in pairs for word in pair for form in (word, word[0])}
+    known |= {word for word in TRUTHS if len(word) > 1 or not word.isascii()}
+    if data.match_case or not pairs or not set(texts) <= known & set(TRUTHS):
         return list(counts)
-    return max(pairs, key=lambda pair: sum(counts[text] for text in pair))
+    spelled = ([texts[word] for word in pair] for pair in pairs)
+    return max(spelled, key=lambda pair: sum(counts[text] for text in pair))
 
 
 def is_continuous(data: Data, target: Column) -> bool:
