@@ -7,6 +7,7 @@ from covey import api
 from covey.core.errors import listing
 from covey.data.schema import Feature, Target
 from covey.report.disclosure import in_words
+from covey.report.results import counted_unit
 from covey.report.terminal import READING, Terminal
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ def _show_sites(terminal: Terminal, checked: api.Checked) -> None:
     terminal.say(f"Sites: {listing(manifest.names)}")
     if job.private:
         terminal.say(
-            f"Units ({job.unit}): about {rows.training:,} to train on. All figures are noisy."
+            f"{counted_unit(job.unit).capitalize()}: about {rows.training:,} to train on. All "
+            "figures are noisy, and a run draws its own noise, so it may keep other columns."
         )
     else:
         terminal.say(f"Rows: {rows.training:,} to train on, {rows.held_out:,} held out")

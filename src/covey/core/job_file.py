@@ -41,10 +41,17 @@ SECTIONS: dict[str, type[Section]] = {
     "simulation": Simulation,
 }
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+SHARES = ("data.holdout", "simulation.dropout", "simulation.attackers")
 
 
 def load_job(path: Path, describing: bool = False) -> Job:
     """When `describing`, a file that names neither a task nor a target is a description's."""
+    if path.suffix.lower() in TABLE_ENDINGS:
+        raise UserError(
+            f"{path} is a table, and a job is needed here. Write job.toml with these lines, and "
+            'name that:\n[data]\nfiles = "sites/*"\ntarget = "the column to predict"'
+        )
     settings = read_toml(path)
     if describing and not (isinstance(data := settings.get("data"), dict) and "target" in data):
         settings.setdefault("task", "describe")
@@ -71,6 +78,10 @@ def _describe(fault: ErrorDetails) -> str:
             return f"{key} must be 'rows', 'uniform' or a table of positive numbers by site."
         case _ if key == "privacy.label_epsilon":
             return f'{key} must be a number from 0.01 to 20, or "off".'
+        case kind if kind.startswith("date_") and isinstance(fault["input"], str):
+            return f"{key}: write {fault['input']!r} as year-month-day, such as 2024-10-31."
+        case "less_than" if key in SHARES:
+            return f"{key} = {fault['input']!r} must be a share below 1. For 20%, write 0.2."
         case "int_type" | "float_type" if isinstance(fault["input"], str):
             return f"{key} = {fault['input']!r} must be a number, written without quotes."
         case _:

@@ -20,7 +20,7 @@ HORIZONTAL_ONLY = (
     *("training.cohort", "training.algorithm", "training.weights", "training.start_from"),
     *("privacy.group", "privacy.colluders", "privacy.pairs", "privacy.min_nodes"),
     "privacy.leaf_rows",
-    *("privacy.epsilon", *NEED_EPSILON),
+    *NEED_EPSILON,
 )
 ADAPTIVE = ("fedadam", "fedyogi", "fedadagrad")
 LOCAL_STEPS = tuple(
@@ -224,6 +224,11 @@ def _vertical(job: Any) -> Iterator[str]:
     if len({name.casefold() for name in job.parties}) < len(job.parties):
         yield "two parties' names differ only in letter case; rename one"
     yield from _ids(job)
+    if _changed(job, "privacy.epsilon"):
+        yield (
+            "privacy.epsilon belongs to horizontal jobs. Here only the labels have differential "
+            "privacy: set privacy.label_epsilon in its place"
+        )
     yield from (
         f"{key} belongs to horizontal jobs; remove it"
         for key in (*HORIZONTAL_ONLY, *AVERAGING)

@@ -6,7 +6,7 @@ from typing import Any
 from covey.core.job import Job
 from covey.data.column import FEWEST_ROWS
 from covey.horizontal.schema.follow import FEWEST_SITES
-from covey.horizontal.statistics.description import Description, Summary, span, spelled
+from covey.horizontal.statistics.description import Cell, Description, Summary, span, spelled
 from covey.report.results import counted_unit, hiding, spent
 
 BAR, MOST_CATEGORIES, MOST_IN_MATRIX, MOST_PAIRS = 30, 12, 8, 15
@@ -75,13 +75,20 @@ def _moments(name: str, own: Summary) -> list[str]:
 
 
 def cells(own: Summary) -> list[tuple[str, int | None]]:
-    found = [(span(cell, own.kind), cell.count) for cell in own.histogram]
+    found = [(span(cell, own.kind), cell.count) for cell in _shown(own)]
     found += list(own.categories.items())[:MOST_CATEGORIES]
     if rest := list(own.categories.values())[MOST_CATEGORIES:]:
         found.append((f"({len(rest):,} more)", sum(filter(None, rest)) or None))
     if own.kind == "category" and own.other != 0:
         found.append(("(other)", own.other))
     return found
+
+
+def _shown(own: Summary) -> Sequence[Cell]:
+    """Codes such as 0 and 1 leave most cells empty, which shows where the rest hold every row."""
+    filled = [cell for cell in own.histogram if cell.count]
+    whole = not own.noise and sum(cell.count or 0 for cell in filled) == own.count
+    return filled if whole and 2 * len(filled) <= len(own.histogram) else own.histogram
 
 
 def heading(name: str, own: Summary) -> str:

@@ -10,6 +10,8 @@ from covey.core.files import write_atomically
 
 FORMULA = r"(?s)^\s*[=+\-@]."
 NUMBER = r"^\s*[+-]\d+([.,]\d+)?$"
+# Other programs go by the ending, and would call a CSV file under one of these damaged.
+NOT_CSV = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".json", ".tsv", ".gz", ".zip")
 
 
 def to_csv(table: pl.DataFrame) -> str:
@@ -25,7 +27,16 @@ def _inert(name: str) -> str:
     return "'" + name if re.match(FORMULA, name) and not re.match(NUMBER, name) else name
 
 
+def require_csv(path: Path) -> None:
+    if path.suffix.lower() in NOT_CSV:
+        raise UserError(
+            f"The table is written as CSV, so it cannot be named {path}. Name it "
+            f"{path.with_suffix('.csv')}, which a spreadsheet opens too."
+        )
+
+
 def write_csv(table: pl.DataFrame, path: Path) -> None:
+    require_csv(path)
     write_text(to_csv(table), path)
 
 

@@ -26,7 +26,8 @@ LABELS = {
     "mae": "MAE",
     "r2": "R²",
 }
-PLAIN_LINES = 20  # when piped: every round at first, then now and again
+PLAIN_LINES = 20  # when piped: every scored round at first, then now and again
+WIDE = 10_000  # characters
 READING = "reading the data"
 OPENING = " "  # the name of that work, which no other has
 
@@ -73,9 +74,11 @@ class Terminal(Watcher):
 
     def round(self, line: Line, most: int) -> None:
         self._progress.end(OPENING)
-        text, number = f"round {line['round']}  {format_scores(line)}".rstrip(), line["round"]
+        number, scores = line["round"], format_scores(line)
+        text = f"round {number}  {scores}".rstrip()
         work = self._progress.report(ROUNDS, text, number, most)
-        due = number <= PLAIN_LINES or time.monotonic() - self._printed > PLAIN_SECONDS
+        early = number == 1 or (scores and number <= PLAIN_LINES)
+        due = early or time.monotonic() - self._printed > PLAIN_SECONDS
         if due and not self._progress.draws:
             timing = f"  ({work.timing})" * (work.age > PLAIN_SECONDS and number < most)
             self._err.print(Text(text + timing), soft_wrap=True)
@@ -90,4 +93,9 @@ class Terminal(Watcher):
             table.add_column(Text(printable(name)), overflow="fold")
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
-        self._out.print(table)
+        if self._out.is_terminal or self.in_notebook:
+            self._out.print(table)
+            return
+        # A pipe has no width, and what reads it needs each row on one line.
+        for line in self._out.render_lines(table, self._out.options.update_width(WIDE), pad=False):
+            self.say("".join(part.text for part in line).rstrip())

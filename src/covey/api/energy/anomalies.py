@@ -17,6 +17,7 @@ from covey.core.task import Block, Query, Watcher
 from covey.energy.anomalies.lead import agree_days, lead
 from covey.energy.anomalies.nodes import COUNT, AnomalyNodes, Terms
 from covey.energy.anomalies.scores import KINDS
+from covey.report.results import hiding
 from covey.report.spreadsheet import to_csv
 from covey.runtime.run_folder import Record
 
@@ -49,6 +50,7 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     found = summary["metrics"]
     kinds = ", ".join(f"{found[kind]:,} {kind}" for kind in KINDS)
     yield f"Flagged {found['flagged']:,} of {found['meter_days']:,} meter-days: {kinds}"
+    yield hiding(summary["privacy"])
     files = {
         COUNTS: "The counts",
         ALERTS: "The alerts of sites that allow them",

@@ -21,6 +21,7 @@ from covey.energy.baseline.lead import agree_days, lead, scores
 from covey.energy.baseline.measure import UNITS, are_events, by_window, windows_of
 from covey.energy.baseline.nodes import BaselineNodes, Terms
 from covey.energy.baseline.schedule import Schedule, Window
+from covey.report.results import hiding
 from covey.runtime.run_folder import Record
 
 CURVES, OWN_CURVES = "baseline.csv", "own_baseline.csv"
@@ -55,7 +56,8 @@ def totals(job: Job) -> list[str]:
 def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     found = summary["metrics"]
     if "delivered_kwh" in found:
-        yield f"Delivered in {found['events']} event(s): {found['delivered_kwh']:,.1f} kWh"
+        events = f"{found['events']} event{'s' * (found['events'] != 1)}"
+        yield f"Delivered in {events}: {found['delivered_kwh']:,.1f} kWh"
     if "placebo_kwh" in found:
         yield (
             f"As many days without an event would show {found['placebo_kwh']:,.1f} "
@@ -80,9 +82,10 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     if own := summary.get("own_delivery"):
         verdict = "stands" if own["clear"] else "does not stand"
         yield f"This site delivered {own['kwh']:,.2f} kWh, which {verdict} clear of its own noise"
+    yield hiding(summary["privacy"])
     for name in (CURVES, OWN_CURVES):
         if (folder / name).exists():
-            yield f"\nBaseline against actual is in {folder / name}"
+            yield f"Baseline against actual is in {folder / name}"
 
 
 class _Lead(Lead):

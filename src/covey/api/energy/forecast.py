@@ -26,6 +26,7 @@ from covey.energy.forecast.table import as_csv, forecast_table, scores
 from covey.energy.forecast.weather import Weather
 from covey.horizontal.rounds import run_rounds
 from covey.learn.table_model import MODEL_FILE
+from covey.report.results import hiding
 from covey.runtime.run_folder import Record
 
 PORTFOLIO, OWN, SIMULATED_OWN = "forecast.csv", "own_forecast.csv", "homes/forecasts.parquet"
@@ -80,8 +81,7 @@ def report(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
             "home by home."
         )
     yield from _of_contributions(summary)
-    if not summary["privacy"]["full_protocol"]:
-        yield "Masks were skipped, since they cancel. --full-protocol runs them."
+    yield hiding(summary["privacy"])
     for name, what in (
         (PORTFOLIO, "The portfolio's"),
         (SIMULATED_OWN, "Each home's"),
