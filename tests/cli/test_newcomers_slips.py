@@ -70,6 +70,17 @@ def test_a_column_of_codes_is_described_without_its_empty_cells(covey):
     assert [row.split()[-2] for row in rows] == ["120", "60"]
 
 
+def test_a_private_page_says_how_to_name_its_categories(covey):
+    for site in Path().glob("site-*.csv"):
+        table = pl.concat([pl.read_csv(site)] * 10)
+        table.with_columns(smokes=pl.Series(["daily", "never"] * 300)).write_csv(site)
+    Path("job.toml").write_text(JOB + "[training]\nrounds = 2\n[privacy]\nepsilon = 20")
+    assert covey("simulate job.toml --out run")[0] == 0
+    page = Path("run/report.html").read_text("utf-8")
+    assert "smokes=#" in page
+    assert "lists it under [data.categories]" in page
+
+
 def test_a_pipe_gets_each_row_on_one_line(capsys):
     Terminal().table(("Name", "Fingerprint"), [("basel", "ab " * 60 + "cd"), ("bern", "")])
     assert capsys.readouterr().out.splitlines() == [

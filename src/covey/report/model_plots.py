@@ -76,6 +76,11 @@ def reliance(course: Course) -> Iterator[Section]:
             f"A weight above zero raises {raised}. Numbers are scaled to one standard deviation, "
             "so their weights can be compared. A weight shows an association, and not a cause."
         )
+        if any(feature.hashed for feature in schema.features):
+            words += (
+                " Under privacy noise, a category is known by a number after #, unless the job "
+                "lists it under [data.categories]."
+            )
         chart = bars("The largest weights", dict(pulls[:MOST_INPUTS]))
         yield Section("What the model relies on", [words], [chart])
 
@@ -111,5 +116,7 @@ def _explained(course: Course) -> list[str]:
         words.append("The federated model uses only the columns of the party with no labels.")
     words += [meaning for name, meaning in MEANINGS.items() if name in course.metrics]
     if "score_noise" in summary:
-        words.append(f"Privacy noise moves accuracy or R² by about ±{summary['score_noise']:g}.")
+        words.append(
+            f"Privacy noise moves every score: accuracy or R² by about ±{summary['score_noise']:g}."
+        )
     return [" ".join(words)]
