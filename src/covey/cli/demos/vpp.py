@@ -19,7 +19,8 @@ from covey.runtime.simulation.overheard import overheard
 HOMES, FIRST, DAYS, ZONE, BUDGET = 24, date(2025, 1, 6), 77, "Europe/Berlin", "500"
 TEST_FROM, SLOTS = FIRST + timedelta(56), 48
 EVENTS = [TEST_FROM + timedelta(days) for days in (1, 3, 8, 10)]
-DATA = f'[data]\nmeters = "synthetic-homes.parquet"\ntimezone = "{ZONE}"\ntest_from = {TEST_FROM}\n'
+METERS = "synthetic-homes-kwh.parquet"
+DATA = f'[data]\nmeters = "{METERS}"\ntimezone = "{ZONE}"\ntest_from = {TEST_FROM}\n'
 CALLS = "".join(
     "  {{ start = {0}T{1}:00:00, end = {0}T{2}:00:00 }},\n".format(day, *EVENT_HOURS)
     for day in EVENTS
@@ -39,7 +40,7 @@ SYNTHETIC = (
 def vpp(folder: Path) -> None:
     write_jobs(folder, {task: f'task = "{task}"\n\n{DATA}{own}' for task, own in SETTINGS.items()})
     homes = synthetic_homes(HOMES, FIRST, DAYS, ZONE, EVENTS)
-    homes.write_parquet(folder / "synthetic-homes.parquet")
+    homes.write_parquet(folder / METERS)
     terminal = Terminal()
     terminal.say(f"{SYNTHETIC}\n")
     runs = [play(folder, task, full_protocol=False) for task in SETTINGS]
