@@ -1,6 +1,8 @@
 """Federations on loopback, and a proxy to put in front of them."""
 
 import contextlib
+import itertools
+import os
 import socket
 import threading
 import time
@@ -26,9 +28,15 @@ PATIENCE = 60  # seconds; only a failing test waits so long
 RUN = b"r" * frames.RUN_BYTES
 
 
+# Below those that the system gives to outgoing connections, and apart for each of pytest's workers.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = itertools.cycle(range(first := 12_000 + 1000 * (WORKER % 16), first + 1000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def federate(folder, sites, hosts=("127.0.0.1",), port=None, collaborators=(), edges=(), fed="fed"):

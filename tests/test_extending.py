@@ -188,7 +188,7 @@ class SizePart(FilePart):
 
 class SizeSimulation(Simulation):
     def __init__(self, job, folder, watcher):
-        self.files = files_of(job, folder)
+        self.files = files_of(job, folder, watcher)
         names = [path.stem for path in self.files]
         super().__init__(SizeLead(job, folder, watcher), names, Sizes(self.files))
 
@@ -200,7 +200,7 @@ SIZE = tasks.Task(
     SizeLead,
     SizePart,
     SizeSimulation,
-    check=lambda job, folder, watcher: [f"Sites: {len(files_of(job, folder))}"],
+    check=lambda job, folder, watcher: [f"Sites: {len(files_of(job, folder, watcher))}"],
     totals=lambda job: ["The size of all sites' files."],
     report=lambda summary, folder: [f"{summary['metrics']['bytes']} bytes"],
 )

@@ -218,6 +218,7 @@ class Mixing(nn.Linear):
 
 def test_a_module_that_mixes_rows_is_held_to_the_bound(folder):
     schema = schema_for(("0", "1"), 30.0)
+    torch.manual_seed(0)
     module = Mixing(len(schema.inputs), 2)
     queries, moved = model_queries(job_for("record", module), schema), []
     for n in range(5):

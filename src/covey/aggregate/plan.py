@@ -345,7 +345,10 @@ class Plan:
                 "min_nodes = 2 under [privacy]."
             )
         if len(names) < fewest:
-            raise UserError(f"privacy.min_nodes is {fewest}, but there are {len(names)} sites.")
+            raise UserError(
+                f"privacy.min_nodes is {fewest}, but there are {len(names)} sites. Give each site "
+                "a file or, when deployed, `covey invite` it first."
+            )
         if cohort is not None and cohort < fewest:
             raise UserError(
                 f"training.cohort = {cohort} is too few to hide in. Raise it to at least {fewest}."

@@ -103,6 +103,11 @@ class Attendance:
 
     def _attend(self, attendant: Attendant, patience: float, stay: bool) -> Joined | None:
         """Answers the coordinator. None means that the run goes on among peers."""
+        if (shown := self._home.notes.get("status", {})).get("state") == "finished" and not stay:
+            folder = self._home.run_folder(bytes.fromhex(shown["run"]))
+            self.watcher.inform(
+                f"This site's last run is finished, in {folder}. Waiting for a new one."
+            )
         attendant.show(state="waiting")
         with self._dial(patience, self._connection) as dialer:
             while True:

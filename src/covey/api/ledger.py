@@ -12,7 +12,7 @@ import polars as pl
 from covey.core.errors import UserError, listing, suggest
 from covey.core.files import holding
 from covey.core.task import Watcher
-from covey.report.spreadsheet import write_csv, write_text
+from covey.report.spreadsheet import require_csv, write_csv, write_text
 from covey.trust.ledger.book import LEDGER, LEDGER_FILES, Book
 from covey.trust.ledger.checks import check_receipt, checked_book
 from covey.trust.ledger.entries import Budget, Cosigned, End, Entry, LedgerError, Payout, Score
@@ -100,6 +100,7 @@ def settle(
         book = checked_book(folder)
         if out is not None:
             _spare_the_run(book, Path(out))
+            require_csv(Path(out))
         payouts = _record(book, cents, scores := _payable(book), watcher)
     if withheld := [score.node for score in scores if score.withheld]:
         watcher.notice(f"The pay of {listing(withheld)} is withheld, and goes to the others.")
@@ -120,8 +121,8 @@ def settle(
 def _payable(book: Book) -> list[Score]:
     if not (scores := list(book.each(Score))):
         raise UserError(
-            f"The run in {book.folder} scored no node. Set contributions = true under [trust], and "
-            "run the job in a new folder."
+            f"The run in {book.folder} scored no node. Set contributions = true under [trust], or "
+            "settle = true under [forecast] or [baseline], and run the job in a new folder."
         )
     if not any(map(earns, scores)):
         raise UserError("No node has earned anything: each score is withheld, or not above zero.")

@@ -1,6 +1,7 @@
 """`predict` and `align`: the verbs that give a table, here or with the other parties."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -60,6 +61,8 @@ def predict(
     For a split network, pass the encoders by party, and the head as "head".
     """
     run, watcher = Path(run), watcher or LogWatcher()
+    if not isinstance(file, str | PathLike | Mapping):
+        raise UserError("`predict` takes a table's path. For tensors, call run.model(x).")
     reading = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     files = (
         {party: Path(path) for party, path in file.items()}

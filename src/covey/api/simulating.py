@@ -85,6 +85,8 @@ def _simulate(
     require_data_or_nodes(job, nodes)
     if callable(nodes) and not isinstance(nodes, Iterable):
         raise UserError("`nodes` is a list, and not a function. Call it once for each node.")
+    if isinstance(nodes, dict):
+        raise UserError("`nodes` is a list, and not a dict. Pass list(nodes.values()).")
     with importable(job, folder):
         if nodes is not None:
             own = node_task(job, test, start)

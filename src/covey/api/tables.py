@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from covey.aggregate.plan import Plan
 from covey.aggregate.sum import Sum
 from covey.api.run import Run, finish, place_of, recording
-from covey.core.errors import UserError
+from covey.core.errors import UserError, listing
 from covey.core.job import Job
 from covey.core.task import Follower, Watcher
 from covey.core.tracking import Tracked
 from covey.core.values import NAME
 from covey.data.schema import Schema
-from covey.data.sites import Site, find_files, load_site, load_sites, located
+from covey.data.sites import Site, find_files, load_site, load_sites, located, passed_over
 from covey.data.units import by_units
 from covey.horizontal.schema.follow import Survey
 from covey.horizontal.schema.lead import Rows
@@ -45,7 +45,7 @@ class TableJob:
     ) -> None:
         """`sites` are the job's own, if they have been read already."""
         self._job, self._watcher, self._task = job, watcher, table_task(job, folder, watcher)
-        self._files = files_of(job, folder)
+        self._files = files_of(job, folder, watcher)
         files = Tracked(watcher, "reading the files", self._files)
         self._sites = sites or [
             by_units(site, job)
@@ -100,9 +100,14 @@ class TableJob:
         return hashes | validation_hash(self._task)
 
 
-def files_of(job: Job, folder: Path) -> list[Path]:
+def files_of(job: Job, folder: Path, watcher: Watcher) -> list[Path]:
     if not job.table.files:
         raise UserError('data.files is missing. Add a line files = "sites/*.csv" under [data].')
+    if missed := [path.name for path in passed_over(job.table, folder)]:
+        watcher.notice(
+            f"data.files leaves out {listing(missed)}. To read sites of any format, end the "
+            'pattern with *, as in "sites/*".'
+        )
     return find_files(job.table, folder)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from covey.aggregate.sum import Sum
 from covey.api.nodes import average
@@ -45,6 +45,9 @@ class TensorTask:
     def __init__(self, job: Job, test: Any) -> None:
         if job.kind != "module":
             raise UserError("A job without `data` needs a torch.nn.Module as its model.")
+        for part in (job.model, job.loss):
+            if isinstance(part, type):
+                raise UserError(f"{part.__name__} is a class. Give the job {part.__name__}(...).")
         if job.private:
             trainable(job.model)  # it refuses what could not be private
         # The user's module is only ever read, so a large one is copied as late as possible.
@@ -59,6 +62,8 @@ class TensorTask:
         self._sends_frozen = sum(t.nbytes for t in self.frozen().values()) <= SENT_BYTES
 
     def rows(self, owner: str, given: Any) -> Rows:
+        if isinstance(given, DataLoader):
+            raise UserError(f"{owner} is a DataLoader. Pass its `dataset`, and set training.batch.")
         if isinstance(given, Dataset) or hasattr(given, "__getitems__"):
             return Stream(owner, given, partial(networks.as_tensors, self.module))
         try:

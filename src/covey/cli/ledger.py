@@ -32,7 +32,8 @@ def show_payouts(run: Path, budget: str, out: Path | None) -> None:
 
 
 def _of_run(found: ledger.Verified) -> Iterator[str]:
-    yield f"The ledger is whole, and matches {found.rounds:,} rounds and {listing(found.files)}."
+    rounds = f"{found.rounds:,} round{'s' * (found.rounds != 1)}"
+    yield f"The ledger is whole, and matches {rounds} and {listing(found.files)}."
     if found.budget is not None:
         yield f"The payouts follow from the scores, and add up to {found.budget}."
     if not found.roster:

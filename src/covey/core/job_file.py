@@ -23,7 +23,7 @@ from covey.core.sections import (
     Trust,
 )
 from covey.core.toml import read_toml
-from covey.core.values import Section
+from covey.core.values import TABLE_ENDINGS, Section
 
 SECTIONS: dict[str, type[Section]] = {
     "data": Data,
@@ -41,7 +41,6 @@ SECTIONS: dict[str, type[Section]] = {
     "simulation": Simulation,
 }
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
-TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 SHARES = ("data.holdout", "simulation.dropout", "simulation.attackers")
 
 

@@ -14,6 +14,7 @@ Problem = Literal["binary", "multiclass", "regression"]
 Unit = Literal["record", "person", "node"]
 NAME = r"^\w(?:[\w .&-]{0,98}\w)?$"  # of a member or party; it is safe as a folder's name too
 FACTORY = r"\w[\w.]*:\w+"
+TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 
 
 def _low_then_high(ends: tuple[float, float]) -> tuple[float, float]:

@@ -60,10 +60,8 @@ def open_delimited(path: Path, data: bytes, expected: Collection[str], notice: N
 
 def _split(lines: list[bytes], separator: str) -> list[tuple[int, list[str]]]:
     """Rows, each with the line that it ends on, up to any cell that is too long for a name."""
-    reader, rows = (
-        csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True),
-        [],
-    )
+    reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
+    rows = []
     with contextlib.suppress(csv.Error):
         for row in reader:
             rows.append((reader.line_num, row))

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from covey.core.errors import UserError, listing, suggest
 from covey.core.sections import Data
+from covey.core.values import TABLE_ENDINGS
 from covey.core.wire import Array
 from covey.data.column import Column
 from covey.data.table import Table, read_table
@@ -55,6 +57,17 @@ def find_files(data: Data, folder: Path) -> list[Path]:
             )
         found |= {path.resolve(): path for path in paths}
     return list(found.values())
+
+
+def passed_over(data: Data, folder: Path) -> list[Path]:
+    """Tables that a pattern misses by their ending alone, as "sites/*.csv" misses a workbook."""
+    stems = [name.rpartition(".")[0] for name in data.files if "*" in name]
+    others: set[Path] = set()
+    for pattern in (stem + ending for stem in stems if "*" in stem for ending in TABLE_ENDINGS):
+        with suppress(UserError):
+            others.update(find_files(Data(files=(pattern,)), folder))
+    taken = {path.resolve().with_suffix("") for path in find_files(data, folder)}
+    return sorted(path for path in others if path.resolve().with_suffix("") not in taken)
 
 
 def load_sites(data: Data, paths: Sequence[Path], seed: int, notice: Notice) -> list[Site]:

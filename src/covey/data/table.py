@@ -42,14 +42,14 @@ class Table:
         columns = {key: column.take(index, source) for key, column in self.columns.items()}
         return type(self)(source or self.source, self.rows[index], columns, self.skipped)
 
-    def require(self, name: str, role: str) -> Column:
+    def require(self, name: str, role: str, remedy: str = "Correct the name") -> Column:
         if column := self.columns.get(column_key(name)):
             return column
         names = [*(column.name for column in self.columns.values()), *self.skipped]
         hint = suggest(name, names) or f" Its columns are {listing(names, 20)}."
         raise UserError(
-            f"{self.source} has no column {name!r} ({role}).{hint} "
-            "Correct the name, or give the file a header row."
+            f"{self.source} has no column {name!r} ({role}).{hint} {remedy}, or give the file a "
+            "header row."
         )
 
 

@@ -28,6 +28,7 @@ from covey.horizontal.boosting.rows import site_rows
 from covey.horizontal.exact import Exact
 from covey.horizontal.private.agreement import agree_under_noise
 from covey.horizontal.private.rows import encode
+from covey.horizontal.private.survey import tell_of_ids
 from covey.horizontal.rounds import run_rounds
 from covey.horizontal.schema.lead import Agreement, Rows
 from covey.horizontal.table_nodes import Prepared, TableNodes, prepare
@@ -50,6 +51,8 @@ class TableTask:
     ) -> Follower:
         """`merged` says that only totals are used, as where masks are skipped."""
         notice = self.watcher.notice
+        if self.job.private:
+            tell_of_ids(sites.values(), self.job.table, notice)
         if self.job.boosts:
             return TreeNodes(self.job, names, sites, notice, merged)
         if self.job.private:

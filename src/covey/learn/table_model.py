@@ -64,7 +64,10 @@ def read_saved(path: Path) -> bytes:
     """`path` is a run folder or its model file."""
     file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
-        raise UserError(f"There is no model at {path}. Name the folder of a finished run.")
+        raise UserError(
+            f"There is no model at {path}. Name the folder of a finished run, which at a site is "
+            "HOME/runs/RUN."
+        )
     saved = file.read_bytes()
     describe(saved, str(file))
     return saved

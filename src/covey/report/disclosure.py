@@ -143,17 +143,14 @@ def _trust(plan: Plan) -> Iterator[str]:
         from scipy.special import betaincinv  # it is slow to import
 
         groups = plan.usual_groups()
-        size, bad = (
-            min(len(group.members) for group in plan.small),
-            tolerated(job.rule, len(groups)),
-        )
+        size = min(len(group.members) for group in plan.small)
+        bad = tolerated(job.rule, len(groups))
         spoilt = betaincinv(bad + 1, len(groups) - bad, 0.05)  # each group's chance, at 95%
         share = 1 - (1 - spoilt) ** (1 / size)
         yield (
             f"The {job.rule} rule compares {len(groups)} groups a round. While all answer, it "
             f"withstands any {bad} bad site{'s' * (bad != 1)}; or {share:.0%} of all sites, 19 "
-            "times "
-            "in 20, if the bad fall at random. It does not stop a backdoor."
+            "times in 20, if the bad fall at random. It does not stop a backdoor."
         )
         if size > 1:
             yield (
@@ -296,8 +293,7 @@ def _limits(plan: Plan) -> Iterator[str]:
     if job.boosts:
         yield (
             f"No node of a tree has under {job.privacy.leaf_rows} rows (privacy.leaf_rows), but "
-            "one "
-            "of its bins may hold a single row. That shows the row's label and, matched across "
+            "one of its bins may hold a single row. That shows the row's label and, matched across "
             "columns, its other bins, though not its site. Only the coordinator can count a node's "
             "rows, so one that lies can ask about any."
         )

@@ -68,8 +68,7 @@ def _anomalies(course: Course) -> Section:
     ]
     words = (
         "A dead meter reads zero or nothing, and a stuck one repeats a value. A spike is a peak "
-        "far "
-        "above the usual, and lower is a fall in the day's levels. Each home keeps its own "
+        "far above the usual, and lower is a fall in the day's levels. Each home keeps its own "
         "findings."
     )
     return Section("Faults, by kind", [words], panels)

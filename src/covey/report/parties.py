@@ -115,8 +115,7 @@ def _hosts(job: Job, cast: Cast, action: str) -> Iterator[str]:
     if job.task == "transfer":
         yield (
             "The names of the classes, or the protected target's mean and spread, and a whole "
-            "model. It carries what the label holder's own "
-            "model makes of the common rows."
+            "model. It carries what the label holder's own model makes of the common rows."
         )
 
 

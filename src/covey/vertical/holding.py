@@ -87,7 +87,8 @@ def identify(
     target: str = "",
 ) -> Holding:
     """Sets the ids and the labels apart from the other columns."""
-    id_columns = tuple(table.require(name, "data.id") for name in names)
+    remedy = f'Name each party\'s own, as in id = {{ {party} = "...", ... }}'
+    id_columns = tuple(table.require(name, "data.id", remedy) for name in names)
     apart = set(map(column_key, [*names, target]))
     rest = replace(table, columns={k: c for k, c in table.columns.items() if k not in apart})
     labels = table.columns.get(column_key(target))

@@ -82,10 +82,8 @@ def answers(
         for tag, count in own.items():
             by_key[tag[:-1]] += count
         gaps = np.array([by_key.get(tag[:-1], 0) for tag in asked], np.int64) - claims * (node == 0)
-        sent, held = (
-            noise * gaps.view(np.uint64)[:, None],
-            np.array([t in own for t in asked], bool),
-        )
+        sent = noise * gaps.view(np.uint64)[:, None]
+        held = np.array([t in own for t in asked], bool)
         sent[held] += texts[held]
         # These cancel only over all nodes. Without them, two groups' totals would give away ρ.
         mask, next_ = (derive(noise_key, (n % nodes).to_bytes(8)) for n in (node, node + 1))

@@ -54,9 +54,8 @@ def totals(job: Job) -> list[str]:
         SPAN_WORDS,
         "Once, over every site: the load of the planned day, and the size of the devices that can "
         "move at each step. Where few homes have a device, this shows its size and its hours.",
-        "In each round, the change in the devices' power and in their wear. "
-        "No load is in these sums, so a dropout shows none; it can "
-        "show how one pair's devices answer a price.",
+        "In each round, the change in the devices' power and in their wear. No load is in these "
+        "sums, so a dropout shows none; it can show how one pair's devices answer a price.",
     ]
 
 

@@ -82,7 +82,7 @@ class _Part(FilePart[Site]):
 
 class _Simulation(Simulation):
     def __init__(self, job: Job, folder: Path, watcher: Watcher) -> None:
-        self._files = files_of(job, folder)
+        self._files = files_of(job, folder, watcher)
         files = Tracked(watcher, "reading the files", self._files)
         sites = self._sites = load_whole_sites(job, files, watcher.notice)
         nodes = DescribingNodes(job, len(sites), dict(enumerate(sites)), watcher.notice)

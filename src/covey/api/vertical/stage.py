@@ -38,10 +38,8 @@ class Stage:
         out: Path | None = None,
     ) -> dict[str, Result]:
         """Runs the program from every party's seat, and returns each one's result."""
-        cast, results = (
-            self.cast.model_copy(update={"collaborator": collaborator}),
-            dict[str, Result](),
-        )
+        cast = self.cast.model_copy(update={"collaborator": collaborator})
+        results = dict[str, Result]()
         record, quiet = record or Record(), _Quiet(self.watcher)
 
         def begin(name: str) -> Begin:

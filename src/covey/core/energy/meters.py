@@ -17,7 +17,8 @@ def _known_zone(name: str) -> str:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         hint = suggest(name, available_timezones()).rstrip("?")
-        raise ValueError(f"{name!r} is not a time zone like 'Europe/Berlin'.{hint}") from None
+        fault = f"{name!r} is not a time zone like 'Europe/Berlin'.{hint}"
+        raise ValueError(fault.rstrip(".")) from None
     return name
 
 

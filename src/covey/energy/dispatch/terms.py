@@ -45,8 +45,10 @@ class Day:
         require(grid.days == HISTORY + 2, "the grid is not that of one day's plan")
         self.grid, blank = grid, grid.blank()
         self.date = grid.first + timedelta(HISTORY)
-        opens = np.datetime64(self.date, "m") + settings.first_minute
-        first, stop = (int(np.argmax(blank.clock >= at)) for at in (opens, opens + 1440))
+        opens = np.datetime64(self.date, "m") + np.timedelta64(settings.first_minute, "m")
+        first, stop = (
+            int(np.argmax(blank.clock >= at)) for at in (opens, opens + np.timedelta64(1, "D"))
+        )
         self.span = slice(first, stop)  # 23 to 25 hours
         self.timestamps: pl.Series = blank.timestamps[self.span]
         self.horizon = Horizon(blank.slots[self.span] * grid.step, grid.step)

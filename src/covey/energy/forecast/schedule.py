@@ -58,7 +58,8 @@ def timing_for(job: Job, times: Readings, covered: Array) -> Timing:
         return Timing(anchor=end, start=end, stop=end + settings.hours * 60 // times.step, notice=0)
     day = (times.clock[end] - np.timedelta64(STUB + 1, "m")).astype("datetime64[D]").item()
     anchor = times.step_of(day + timedelta(1))
-    stop = int(np.searchsorted(times.clock, times.clock[anchor] + settings.hours * 60))
+    ends = times.clock[anchor] + np.timedelta64(settings.hours, "h")
+    stop = int(np.searchsorted(times.clock, ends))
     # Where readings end early, the model is trained for the notice that it really has.
     notice = min(max(settings.notice, (anchor - end) * times.step), MINUTES_A_DAY)
     return Timing(anchor=anchor, start=max(anchor, end), stop=stop, notice=notice)

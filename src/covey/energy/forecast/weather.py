@@ -117,10 +117,8 @@ def _timed(cells: Cells) -> tuple[Cells, pl.Series]:
         if (clock := next((p for p in places if holds_clock(cells, p)), None)) is not None:
             times = times + read_clock(cells, clock)
         elif (hour := next(hours, None)) is not None:
-            times, used = (
-                times + (np.nan_to_num(cells.numbers(hour)) * HOUR).astype(int),
-                used | {hour},
-            )
+            times = times + (np.nan_to_num(cells.numbers(hour)) * HOUR).astype(int)
+            used = used | {hour}
     names = ["" if place in used else name for place, name in enumerate(cells.names)]
     moments = pl.Series(times).cast(pl.Datetime("us", stamps.zone and "UTC"))
     return replace(cells, names=names), moments

@@ -41,10 +41,8 @@ def draw_splits(
         held = np.vstack(
             [np.where(own, held * side / share[:, None], held) for side, share in sides]
         )
-        nodes, sizes = (
-            np.append(2 * nodes, 2 * nodes + 1),
-            np.append(sizes * left, sizes * (1 - left)),
-        )
+        nodes = np.append(2 * nodes, 2 * nodes + 1)
+        sizes = np.append(sizes * left, sizes * (1 - left))
     return splits
 
 
@@ -60,10 +58,8 @@ def learn_worth(worth: Array, splits: Array, sums: Array, doubt: float, deviatio
     outputs, leaves = sums.shape[1] // 2, leaves_of(splits).astype(float)
     inner = np.flatnonzero(splits[:, 0] >= 0)
     for node in inner[::-1]:
-        sums[node], leaves[node] = (
-            sums[2 * node] + sums[2 * node + 1],
-            leaves[2 * node] + leaves[2 * node + 1],
-        )
+        sums[node] = sums[2 * node] + sums[2 * node + 1]
+        leaves[node] = leaves[2 * node] + leaves[2 * node + 1]
     sums[:, outputs:] = np.maximum(sums[:, outputs:], 0)
     noise = deviation**2 * leaves * (1 / (sums[:, outputs:] + doubt)).sum(1)
     found = gains(sums[2 * inner], sums[inner], doubt)

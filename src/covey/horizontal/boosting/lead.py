@@ -114,10 +114,8 @@ class Boosting:
             totals[2 * nodes], totals[2 * nodes + 1] = lefts, totals[nodes] - lefts
             rows = totals[:, -1].reshape(-1, 2)[nodes]
             onward = rows.max(1, initial=0) >= 2 * fewest
-            asked, parents = (
-                (2 * nodes + (rows[:, 1] < rows[:, 0]))[onward],
-                found[:, gained][:, onward],
-            )
+            asked = (2 * nodes + (rows[:, 1] < rows[:, 0]))[onward]
+            parents = found[:, gained][:, onward]
             if not len(asked):
                 break
         return splits, totals[:, :-1] * STEP

@@ -45,10 +45,8 @@ class NoisyBoosting:
         if (grown := self._grown) is None:
             grown = self._grown = Grown(state, self.schema, job)
         # From the seed, so that a resumed round asks the very question that sites have answered.
-        random, hints = (
-            np.random.default_rng([job.training.seed, state.round]),
-            state.arrays["hints"],
-        )
+        random = np.random.default_rng([job.training.seed, state.round])
+        hints = state.arrays["hints"]
         splits = draw_splits(
             grown.sapling(),
             grown.ground.bins,

@@ -4,13 +4,13 @@ Each row counts by its own cells alone, and nothing in the rows can make a site 
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from covey.aggregate.noising import PUBLIC
 from covey.aggregate.tally.follow import Item, answers
-from covey.core.errors import require
+from covey.core.errors import listing, require
 from covey.core.sections import Data
 from covey.core.task import Block, Query
 from covey.core.wire import Array, Arrays
@@ -18,7 +18,7 @@ from covey.data.buckets import BUCKETS, bucket_of
 from covey.data.column import Column
 from covey.data.rules import declared_kind
 from covey.data.sites import Site
-from covey.data.text import category_key, column_key, names_an_id
+from covey.data.text import Notice, category_key, column_key, names_an_id
 from covey.data.units import unit_weights
 from covey.horizontal.private import histograms
 from covey.horizontal.private.histograms import EDGES, LETTERS, MOMENTS, SLICES, Ask, Asked
@@ -35,6 +35,16 @@ def open_columns(site: Site, data: Data) -> dict[str, Column]:
         for key, column in site.table.columns.items()
         if key == target or declared_kind(data, column.name) or not names_an_id(column.name)
     }
+
+
+def tell_of_ids(sites: Iterable[Site], data: Data, notice: Notice) -> None:
+    """The coordinator never hears of columns that are not open, so the site's own operator must."""
+    ids = set[str]()
+    for site in sites:
+        kept = open_columns(site, data)
+        ids.update(column.name for key, column in site.table.columns.items() if key not in kept)
+    if ids:
+        notice(f"Left out, as named like an id: {listing(sorted(ids))}. Declare one to keep it.")
 
 
 class NoisySurvey:

@@ -158,10 +158,8 @@ class Attendant:
         require(approved.get("final", final) == final, "this run ended with another model")
         if not isinstance(part := self._open(run).part, Summing):
             raise ProtocolError("this run ends with no model to send")
-        folder, names = (
-            self._home.run_folder(run),
-            Roster(**approved["roster"]).manifest(part.job, run, []).parties,
-        )
+        folder = self._home.run_folder(run)
+        names = Roster(**approved["roster"]).manifest(part.job, run, []).parties
         with contextlib.closing(StoredStates(folder)) as states:
             own = Block([names.index(self._home.name)], states=states)
             part.finish(model, summary, folder, own)

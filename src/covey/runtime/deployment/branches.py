@@ -163,10 +163,8 @@ class NetworkEdges:
 
 def _bundle(kind: str, header: dict[str, Any], messages: Mapping[str, Message]) -> Message:
     distinct = {id(message): message for message in messages.values()}
-    encoded, places = (
-        [m.encode() for m in distinct.values()],
-        {key: k for k, key in enumerate(distinct)},
-    )
+    encoded = [m.encode() for m in distinct.values()]
+    places = {key: k for k, key in enumerate(distinct)}
     listed = json.dumps({name: places[id(message)] for name, message in messages.items()}).encode()
     arrays = {"json": listed, "data": b"".join(encoded)}
     sizes = {"sizes": np.array([len(data) for data in encoded], np.int64)}
