@@ -34,7 +34,8 @@ PORTS = itertools.cycle(range(first := 12_000 + 1000 * (WORKER % 16), first + 10
 
 
 def free_port():
-    for port in PORTS:
+    while True:
+        port = next(PORTS)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 

@@ -52,7 +52,7 @@ def _parser():
         ("--interfaces", INTERFACES, INTERFACES),
     ):
         parser.add_argument(flag, nargs="+", choices=list(known), default=list(default))
-    parser.add_argument("--limit", type=float, default=30, help="seconds for one cell")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for one cell")
     parser.add_argument("--minutes", type=float, default=13, help="after which no cell begins")
     return parser
 
