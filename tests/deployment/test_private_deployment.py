@@ -2,6 +2,7 @@
 
 import json
 
+import polars as pl
 import pytest
 from federating import PATIENCE, Consortium, Hooked, sites_taking_turns
 from support import hospitals, tensor_nodes
@@ -105,3 +106,47 @@ def test_a_coordinator_that_redoes_a_round_gets_the_same_noise(tmp_path, monkeyp
 def test_budget_names_a_folder_that_is_no_home(tmp_path):
     with pytest.raises(covey.UserError, match="not a site's home"):
         budget(tmp_path)
+
+
+def hash_otherwise(monkeypatch):
+    hashed = pl.DataFrame.hash_rows
+    monkeypatch.setattr(pl.DataFrame, "hash_rows", lambda rows, seed: hashed(rows, seed + 1))
+
+
+def test_a_simulation_does_not_resume_with_other_rows_held_out(tmp_path, monkeypatch):
+    for name, table in hospitals(3, 500).items():
+        table.write_csv(tmp_path / f"{name}.csv")
+    data = {"files": tmp_path / "*.csv", "target": "sick", "classes": ["no", "yes"]}
+    job = covey.Job(data=data, training={"rounds": 3}, privacy={"epsilon": 20.0})
+
+    def crash(line):
+        raise CrashError
+
+    with pytest.raises(CrashError):
+        covey.simulate(job, out=tmp_path / "run", on_round=crash)
+    with monkeypatch.context() as upgraded:
+        hash_otherwise(upgraded)
+        with pytest.raises(covey.UserError, match="Other rows are held out"):
+            covey.simulate(job, out=tmp_path / "run")
+    assert covey.simulate(job, out=tmp_path / "run").summary["rounds"] == 3
+
+
+@pytest.mark.usefixtures("brief_grace")
+def test_a_site_does_not_resume_with_other_rows_held_out(tmp_path, monkeypatch):
+    consortium, job = Consortium(tmp_path, hospitals(3, 500)), job_of(20.0, rounds=3)
+
+    def stop():
+        raise KeyboardInterrupt
+
+    first = [
+        consortium.serve(job, watcher=Hooked({1: stop})),
+        *map(consortium.join, consortium.data),
+    ]
+    assert all(party.exception(PATIENCE) for party in first)
+    hash_otherwise(monkeypatch)
+    served = consortium.serve(
+        job.model_copy(update={"training": job.training.model_copy(update={"deadline": 1.0})})
+    )
+    for site in [consortium.join(name) for name in consortium.data]:
+        assert "Other rows are held out" in str(site.exception(PATIENCE))
+    assert "it now holds out other rows" in str(served.exception(PATIENCE))

@@ -221,7 +221,9 @@ def test_a_module_that_mixes_rows_is_held_to_the_bound(folder):
     torch.manual_seed(0)
     module = Mixing(len(schema.inputs), 2)
     queries, moved = model_queries(job_for("record", module), schema), []
-    for n in range(5):
+    for n in range(60):
+        if n >= 5 and np.max(moved, 0).all():  # a hash decides which of them are held out
+            break
         pair = neighbours(folder, "record", [(f"-{n + 1}e9",) * 6 + ("1",)], module)
         moved.append([distance(pair, query) for query in queries])
     assert 0 < np.max(moved, 0).min() <= np.max(moved) <= 1 + ARITHMETIC

@@ -20,7 +20,7 @@ from covey.core.task import Block, Follower, Watcher
 from covey.core.wire import Array
 from covey.data.sites import Site, load_site
 from covey.data.text import column_key
-from covey.data.units import load_units
+from covey.data.units import load_units, split_digest
 from covey.horizontal.table_task import TableTask
 from covey.learn import metrics
 from covey.learn.table_model import MODEL_FILE, SHARED_FILE, TableModel
@@ -99,6 +99,10 @@ class TablePart(FilePart[Site]):
         if site is None:
             raise UserError(f"{path} has no row with a value in {job.table.target!r}.", NO_ROWS)
         return site, file_digest(path)
+
+    @property
+    def split_digest(self) -> str:
+        return split_digest([self.held]) if self.job.private else ""
 
     def follower(self, names: Sequence[str], node: int) -> Follower:
         return self._task.follower(names, {node: self.held})

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from covey.aggregate.plan import Plan
 from covey.aggregate.sum import Sum
 from covey.api.run import Run, finish, place_of, recording
-from covey.core.errors import UserError, listing
+from covey.core.errors import SplitChangedError, UserError, listing
 from covey.core.job import Job
 from covey.core.task import Follower, Watcher
 from covey.core.tracking import Tracked
 from covey.core.values import NAME
 from covey.data.schema import Schema
 from covey.data.sites import Site, find_files, load_site, load_sites, located, passed_over
-from covey.data.units import by_units
+from covey.data.units import by_units, split_digest
 from covey.horizontal.schema.follow import Survey
 from covey.horizontal.schema.lead import Rows
 from covey.horizontal.table_task import TableTask
@@ -64,12 +64,19 @@ class TableJob:
     def train(self, out: Path | None, full_protocol: bool) -> tuple[Run, TableModel]:
         with recording(self._job, out, self._hash_inputs, full_protocol, self._watcher) as record:
             if not record.checkpoint.done:
+                self._keep_split(record)
                 with self._summing(record, full_protocol) as sums:
                     self._task.lead(sums, record, self._watcher)
             run, model = finish_table(self._task, record, len(self._sites))
             if self._job.personal.method:
                 run = self._with_own_models(run, model, record)
             return run, model
+
+    def _keep_split(self, record: Record) -> None:
+        if self._job.private:
+            split = split_digest(self._sites)
+            if record.checkpoint.notes.setdefault("split", split) != split:
+                raise SplitChangedError
 
     def _with_own_models(self, run: Run, shared: TableModel, record: Record) -> Run:
         names = [site.name for site in self._sites]

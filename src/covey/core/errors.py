@@ -29,6 +29,16 @@ class ProtocolError(CoveyError):
     """Another party broke a rule. The text may travel, so it holds no data."""
 
 
+class SplitChangedError(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Other rows are held out than when this private run began, as happens when Polars or "
+            "Covey is upgraded. Going on would overspend its privacy. Go back to the versions "
+            "that it began with, or start a new run.",
+            public="it now holds out other rows",
+        )
+
+
 def require(condition: object, rule: str) -> None:
     if not condition:
         raise ProtocolError(rule)

@@ -4,7 +4,7 @@ What becomes of one unit must not depend on any other. So each cell is read by i
 held out by a hash of themselves and not by a shuffle of all.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from covey.core.errors import UserError
 from covey.core.job import Job
 from covey.core.sections import Data
 from covey.core.wire import Array
+from covey.crypto.keys import digest
 from covey.data import dates, numbers
 from covey.data.column import Column
 from covey.data.rules import declared_kind
@@ -53,6 +54,12 @@ def load_units(job: Job, name: str, path: Path, notice: Notice) -> Site:
     for fault in _misread(kept, site.table):
         notice(fault)
     return site
+
+
+def split_digest(sites: Iterable[Site]) -> str:
+    """Of which rows are held out. Polars may hash otherwise in another version, and a row that has
+    trained must never be scored, since scoring has the whole budget to itself."""
+    return digest(*(site.held_out.tobytes() for site in sites)).hex()
 
 
 def unit_weights(site: Site, rows: Array) -> Array:

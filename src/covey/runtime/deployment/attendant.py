@@ -17,7 +17,7 @@ from covey.aggregate.member import Member
 from covey.aggregate.noising import PUBLIC
 from covey.aggregate.plan import Manifest, Plan
 from covey.aggregate.topologies.buffered import Readied
-from covey.core.errors import ProtocolError, UserError, require
+from covey.core.errors import ProtocolError, SplitChangedError, UserError, require
 from covey.core.files import write_atomically
 from covey.core.job import Job
 from covey.core.task import Block, Contribution, Follower, Query, Watcher
@@ -48,6 +48,11 @@ class Part(ABC):
     @property
     @abstractmethod
     def data_digest(self) -> str: ...
+
+    @property
+    def split_digest(self) -> str:
+        """Of the held-out rows, where the privacy rests on their staying the same."""
+        return ""
 
 
 class Summing(Part):
@@ -209,6 +214,7 @@ class Attendant:
         if not self._approve(manifest, current.part):
             raise UserError("You declined the job.", public="its operator declined the job")
         approved = {"roster": roster.model_dump(), "data": current.part.data_digest}
+        approved["split"] = current.part.split_digest
         self._home.run_folder(run).mkdir(parents=True, exist_ok=True)
         write_atomically(self._home.run_folder(run) / OFFER, (home.folder / OFFER).read_bytes())
         home.notes[f"run {run.hex()}"] = approved
@@ -262,13 +268,16 @@ class Attendant:
     def _unchanged(self, run: bytes) -> _Run:
         """An approved run, for adding to its sums. Receiving its model needs no such check."""
         current = self._open(run)
-        if self._home.notes.get(f"run {run.hex()}")["data"] != current.part.data_digest:
+        approved = self._home.notes.get(f"run {run.hex()}")
+        if approved["data"] != current.part.data_digest:
             self.close()  # so that the data is read again, once it is restored
             raise UserError(
                 "This site's data has changed since the run began, and two totals would give "
                 "away the change. Restore the data, or ask for a new run.",
                 public="its data changed during the run",
             )
+        if approved.get("split") not in (None, current.part.split_digest):
+            raise SplitChangedError
         return current
 
     def _host(self, run: bytes) -> tuple[Host | Correspondent, Manifest]:
