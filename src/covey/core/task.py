@@ -136,5 +136,26 @@ class Watcher:
         """The work that was being shown is over, and a question or a result follows."""
 
 
+class Forwarding(Watcher):
+    """Passes all that it hears to `_watcher`."""
+
+    _watcher: Watcher
+
+    def notice(self, text: str) -> None:
+        self._watcher.notice(text)
+
+    def inform(self, text: str) -> None:
+        self._watcher.inform(text)
+
+    def progress(self, work: str, done: int, total: int) -> None:
+        self._watcher.progress(work, done, total)
+
+    def round(self, line: dict[str, Any], most: int) -> None:
+        self._watcher.round(line, most)
+
+    def rest(self) -> None:
+        self._watcher.rest()
+
+
 def chunks(nodes: Sequence[int], size: int) -> list[list[int]]:
     return [list(nodes[start : start + size]) for start in range(0, len(nodes), size)]

@@ -5,35 +5,23 @@ from pathlib import Path
 
 from covey.core.checkpoint import Line
 from covey.core.extras import needing
-from covey.core.task import Watcher
+from covey.core.task import Forwarding, Watcher
 from covey.report.course import Course
 
 Listener = Callable[[Line], object]
 
 
-class Relay(Watcher):
+class Relay(Forwarding):
     """A watcher, and listeners that each get their own copy of a round's line."""
 
     def __init__(self, watcher: Watcher, listeners: Sequence[Listener]) -> None:
         self._watcher, self._listeners = watcher, listeners
         self.course: Callable[[], Course] | None = None  # of the run, once it has a folder
 
-    def notice(self, text: str) -> None:
-        self._watcher.notice(text)
-
-    def inform(self, text: str) -> None:
-        self._watcher.inform(text)
-
-    def progress(self, work: str, done: int, total: int) -> None:
-        self._watcher.progress(work, done, total)
-
     def round(self, line: Line, most: int) -> None:
-        self._watcher.round(line, most)
+        super().round(line, most)
         for listener in self._listeners:
             listener(dict(line))
-
-    def rest(self) -> None:
-        self._watcher.rest()
 
 
 class TensorBoard:

@@ -22,7 +22,7 @@ from covey.core.errors import CoveyError, StoppedError, UserError, listing
 from covey.core.files import holding
 from covey.core.job import Job
 from covey.core.link import SMALL
-from covey.core.task import Watcher
+from covey.core.task import Forwarding, Watcher
 from covey.core.wire import Arrays, Message
 from covey.runtime.deployment.branches import POLL_SECONDS, Branches
 from covey.runtime.deployment.cosigning import Canvass
@@ -58,7 +58,7 @@ class Options:
     quorum: int | None = None
 
 
-class Coordinator(Watcher):
+class Coordinator(Forwarding):
     """A context. It is also the task's watcher, so that the status follows the rounds."""
 
     def __init__(
@@ -168,21 +168,12 @@ class Coordinator(Watcher):
         self._log("started", sites=len(manifest.names), round=self._record.checkpoint.round)
         return manifest
 
-    def notice(self, text: str) -> None:
-        self._watcher.notice(text)
-
-    def inform(self, text: str) -> None:
-        self._watcher.inform(text)
-
-    def progress(self, work: str, done: int, total: int) -> None:
-        self._watcher.progress(work, done, total)
-
     def round(self, line: Line, most: int) -> None:
         self._status["round"] = line["round"]
         self._log("round", round=line["round"], nodes=line["nodes"], seconds=line["seconds"])
         if self._canvass:
             self._canvass.after_round()
-        self._watcher.round(line, most)
+        super().round(line, most)
 
     def deliver(self, model: bytes | None, summary: dict[str, Any], deadline: float) -> None:
         """Gives the roster's sites the model. Run again, it serves those that it missed."""
